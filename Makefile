@@ -35,4 +35,4 @@ bench: tools ## Run each benchmark once, one package at a time
 	@scripts/test.sh -run '^$$' -bench . -benchtime 1x -p 1 -timeout 2h $(PKGS)
 
 soak: tools ## Run 500 seeded rounds of restart, upgrade, drift, budget edit and kill
-	@scripts/test.sh -v -run TestSoak -timeout 2h ./internal/e2e -soak 500
+	@scripts/test.sh -v -run TestSoak -timeout 2h ./internal/test/e2e -soak 500

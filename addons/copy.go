@@ -11,11 +11,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
-	"github.com/k3s-budget/k3s-budget/internal/disk"
-	"github.com/k3s-budget/k3s-budget/internal/header"
-	"github.com/k3s-budget/k3s-budget/internal/object"
-	"github.com/k3s-budget/k3s-budget/internal/workload"
+	"github.com/k3s-budget/k3s-budget/internal/host/disk"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/object"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
+	"github.com/k3s-budget/k3s-budget/internal/record/header"
 	"github.com/k3s-budget/k3s-budget/internal/yamledit"
 )
 
@@ -27,7 +27,7 @@ func (a Addon) Copy(stock []byte, entry *budget.Entry) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", a.Stock, err)
 	}
-	ref := cluster.Deployments.Named(metav1.NamespaceSystem, a.Name)
+	ref := kube.Deployments.Named(metav1.NamespaceSystem, a.Name)
 	deployment := objects.Find(ref)
 	if deployment == nil {
 		return nil, fmt.Errorf("%s has no %s", a.Stock, ref)

@@ -13,9 +13,9 @@ import (
 
 	"github.com/k3s-budget/k3s-budget/addons"
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/disk"
-	"github.com/k3s-budget/k3s-budget/internal/header"
-	"github.com/k3s-budget/k3s-budget/internal/testbed/realstock"
+	"github.com/k3s-budget/k3s-budget/internal/host/disk"
+	"github.com/k3s-budget/k3s-budget/internal/record/header"
+	"github.com/k3s-budget/k3s-budget/internal/test/testbed/realstock"
 )
 
 const manifests = "var/lib/rancher/k3s/server/manifests"

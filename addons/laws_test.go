@@ -16,7 +16,7 @@ import (
 
 	"github.com/k3s-budget/k3s-budget/addons"
 	"github.com/k3s-budget/k3s-budget/internal/engine"
-	"github.com/k3s-budget/k3s-budget/internal/testbed/seeded"
+	"github.com/k3s-budget/k3s-budget/internal/test/testbed/seeded"
 )
 
 // Flags on the command line still override these.

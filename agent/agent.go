@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/k3s-budget/k3s-budget/internal/engine"
+	"github.com/k3s-budget/k3s-budget/internal/host/state"
 	"github.com/k3s-budget/k3s-budget/internal/relief"
-	"github.com/k3s-budget/k3s-budget/internal/state"
 )
 
 // Mode is how much the agent may do.

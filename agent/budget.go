@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/disk"
 	"github.com/k3s-budget/k3s-budget/internal/engine"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/host/disk"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 	"github.com/k3s-budget/k3s-budget/internal/record"
 	"github.com/k3s-budget/k3s-budget/internal/report"

@@ -12,8 +12,8 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 
-	"github.com/k3s-budget/k3s-budget/internal/disk"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/host/disk"
 )
 
 // fileWatch reports changes to a set of files and folder trees. It watches

@@ -7,12 +7,12 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
 	"github.com/k3s-budget/k3s-budget/internal/engine"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
-	"github.com/k3s-budget/k3s-budget/internal/metrics"
-	"github.com/k3s-budget/k3s-budget/internal/sampler"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/usage"
+	"github.com/k3s-budget/k3s-budget/internal/usage/metrics"
+	"github.com/k3s-budget/k3s-budget/internal/usage/sampler"
 )
 
 const (
@@ -29,7 +29,7 @@ type meter struct {
 	exporter *metrics.Exporter
 	sampler  sampler.Sampler
 	writer   usage.Writer
-	api      *cluster.Client
+	api      *kube.Client
 	// The store has its own journal, as it is not written in every round.
 	kubelets, store journal
 }
@@ -98,7 +98,7 @@ func (m *meter) sample(ctx context.Context) {
 	err := m.sampler.Sample(ctx, m.api, func(reading sampler.Reading) {
 		m.exporter.Observe(reading.Node, reading.Points)
 		m.stored(m.writer.Put(at, reading.Points))
-		if errors.Is(reading.Err, cluster.ErrAway) {
+		if errors.Is(reading.Err, kube.ErrAway) {
 			// The cause is left out, as it names a new port each time.
 			reading.Err = hint.With(fmt.Errorf("the kubelet of %s is not answering", reading.Node), "kubectl get --raw /api/v1/nodes/"+reading.Node+"/proxy/stats/summary")
 		}

@@ -6,24 +6,24 @@ import (
 	"sync"
 	"time"
 
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
 )
 
 // objectWatch keeps one watch open for each object that matters.
 type objectWatch struct {
 	kick    func()
 	mutex   sync.Mutex
-	open    map[cluster.Ref]context.CancelFunc
+	open    map[kube.Ref]context.CancelFunc
 	running sync.WaitGroup
 }
 
 // follow opens the watches that are missing and closes those no longer wanted.
 // A new watch kicks once for what exists, which covers the time before it.
-func (w *objectWatch) follow(ctx context.Context, api *cluster.Client, refs []cluster.Ref) {
+func (w *objectWatch) follow(ctx context.Context, api *kube.Client, refs []kube.Ref) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	if w.open == nil {
-		w.open = map[cluster.Ref]context.CancelFunc{}
+		w.open = map[kube.Ref]context.CancelFunc{}
 	}
 	for ref, stop := range w.open {
 		if !slices.Contains(refs, ref) {
@@ -41,7 +41,7 @@ func (w *objectWatch) follow(ctx context.Context, api *cluster.Client, refs []cl
 
 // watch ends with a kick, and the pass that follows opens it again, with the
 // certificates of that moment.
-func (w *objectWatch) watch(ctx context.Context, api *cluster.Client, ref cluster.Ref) {
+func (w *objectWatch) watch(ctx context.Context, api *kube.Client, ref kube.Ref) {
 	// A watch that fails at once must not spin.
 	soonest := time.After(maxRetry)
 	began := time.Now()

@@ -7,9 +7,9 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
 	"github.com/k3s-budget/k3s-budget/internal/engine"
-	"github.com/k3s-budget/k3s-budget/internal/k3s"
+	"github.com/k3s-budget/k3s-budget/internal/host/k3s"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 	"github.com/k3s-budget/k3s-budget/internal/record"
 	"github.com/k3s-budget/k3s-budget/internal/report"
@@ -22,7 +22,7 @@ const maxSteps = 8
 type pass struct {
 	*agent
 	engine *engine.Engine
-	watch  []cluster.Ref
+	watch  []kube.Ref
 	// next is the longest that the agent may sleep afterwards.
 	next time.Duration
 	// failed says that something could not be done, and is worth trying again soon.
@@ -62,7 +62,7 @@ func (p *pass) report(err error) {
 	switch {
 	case err == nil, errors.Is(err, context.Canceled):
 		return
-	case errors.Is(err, cluster.ErrAway):
+	case errors.Is(err, kube.ErrAway):
 		p.journal.outage(err)
 		p.answered, p.status.waiting = false, "the cluster"
 	case errors.Is(err, k3s.ErrAbsent), errors.Is(err, k3s.ErrAgentOnly), errors.Is(err, plan.ErrNotYet):
@@ -89,7 +89,7 @@ func (p *pass) run(ctx context.Context) (err error) {
 	}
 	if p.engine.API != nil {
 		p.answered = true
-		p.watch = []cluster.Ref{record.ConfigMap}
+		p.watch = []kube.Ref{record.ConfigMap}
 		defer func() { p.objects.follow(ctx, p.engine.API, p.watch) }()
 	} else if !p.Options.Offline {
 		p.report(p.engine.Away)
@@ -102,7 +102,7 @@ func (p *pass) run(ctx context.Context) (err error) {
 		p.journal.problem(slog.LevelWarn, "", warning)
 	}
 	for _, name := range snap.Names() {
-		if err := p.hold(ctx, name); errors.Is(err, cluster.ErrAway) {
+		if err := p.hold(ctx, name); errors.Is(err, kube.ErrAway) {
 			return err
 		} else if err != nil {
 			p.report(fmt.Errorf("%s: %w", name, err))
@@ -164,7 +164,7 @@ func (p *pass) observe(step *engine.Step) {
 		p.watch = append(p.watch, c.Watch...)
 	}
 	p.status.note(step)
-	if c.Skipped != nil && !errors.Is(c.Skipped, cluster.ErrAway) {
+	if c.Skipped != nil && !errors.Is(c.Skipped, kube.ErrAway) {
 		p.journal.problem(slog.LevelInfo, name, fmt.Errorf("skipped: %w", c.Skipped))
 	}
 	for _, problem := range append([]error{c.Refusal, c.Failure, c.Rival}, c.Warnings...) {

@@ -7,8 +7,8 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/record"
 	"github.com/k3s-budget/k3s-budget/internal/relief"
 )
@@ -20,10 +20,10 @@ func (p *pass) relieve(ctx context.Context, terms *record.Relief) error {
 		return nil
 	}
 	p.status.relief = terms.Until
-	p.watch = append(p.watch, cluster.Pods.In(""))
+	p.watch = append(p.watch, kube.Pods.In(""))
 	p.within(max(time.Until(terms.Until), busy))
 	result, err := p.engine.KeepRelief(ctx, &p.churn)
-	if errors.Is(err, cluster.ErrStale) {
+	if errors.Is(err, kube.ErrStale) {
 		p.kick()
 		return nil
 	}

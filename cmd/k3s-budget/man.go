@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/k3s-budget/k3s-budget/internal/manpage"
+	"github.com/k3s-budget/k3s-budget/internal/report/manpage"
 )
 
 // man is hidden, as it serves the building of packages.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/k3s-budget/k3s-budget/internal/engine"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
-	"github.com/k3s-budget/k3s-budget/internal/k3s"
+	"github.com/k3s-budget/k3s-budget/internal/host/k3s"
 )
 
 func (a *app) withdraw() *cobra.Command {

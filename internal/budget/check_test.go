@@ -11,7 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/k3s-budget/k3s-budget/internal/hint"
-	"github.com/k3s-budget/k3s-budget/internal/testbed/seeded"
+	"github.com/k3s-budget/k3s-budget/internal/test/testbed/seeded"
 )
 
 func load(name, stored string) (*Entry, error) {

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/k3s-budget/k3s-budget/internal/nearest"
+	"github.com/k3s-budget/k3s-budget/internal/hint/nearest"
 )
 
 // version is the newest format that this program reads.

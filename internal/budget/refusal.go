@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/k3s-budget/k3s-budget/internal/hint"
-	"github.com/k3s-budget/k3s-budget/internal/nearest"
+	"github.com/k3s-budget/k3s-budget/internal/hint/nearest"
 )
 
 func refuse(cause, advice string) error { return hint.With(errors.New(cause), advice) }

@@ -12,13 +12,13 @@ import (
 	"path/filepath"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
-	"github.com/k3s-budget/k3s-budget/internal/helm"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
-	"github.com/k3s-budget/k3s-budget/internal/k3s"
+	"github.com/k3s-budget/k3s-budget/internal/host/k3s"
+	"github.com/k3s-budget/k3s-budget/internal/host/state"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/record"
+	"github.com/k3s-budget/k3s-budget/internal/route/helm"
 	"github.com/k3s-budget/k3s-budget/internal/route/kubelet"
-	"github.com/k3s-budget/k3s-budget/internal/state"
 )
 
 // Options are the flags that every command takes.
@@ -42,7 +42,7 @@ type Engine struct {
 	// Host is nil on a workstation.
 	Host *k3s.Host
 	// API is nil without a cluster, and Away then says why.
-	API  *cluster.Client
+	API  *kube.Client
 	Away error
 
 	options  Options
@@ -64,7 +64,7 @@ func Open(ctx context.Context, options Options) (*Engine, error) {
 		return nil, err
 	case options.DataDir != "" && !exists(options.DataDir):
 		return nil, hint.With(fmt.Errorf("%w: there is no %s", k3s.ErrAbsent, options.DataDir), "check --data-dir, or leave it out to use k3s's own setting")
-	case remote && cluster.Unrelated(kubeconfig, host.Kubeconfig):
+	case remote && kube.Unrelated(kubeconfig, host.Kubeconfig):
 		e.warnings = append(e.warnings, fmt.Errorf("%s is not for this host's k3s, so the files here are left out", kubeconfig))
 	default:
 		e.Host, e.state = host, state.Under(options.Root)
@@ -73,14 +73,14 @@ func Open(ctx context.Context, options Options) (*Engine, error) {
 		}
 	}
 	if options.Kubeconfig != "" && !options.Offline && !exists(kubeconfig) {
-		return nil, hint.With(fmt.Errorf("%w: there is no kubeconfig at %s", cluster.ErrAway, kubeconfig), "check --kubeconfig")
+		return nil, hint.With(fmt.Errorf("%w: there is no kubeconfig at %s", kube.ErrAway, kubeconfig), "check --kubeconfig")
 	}
 	if options.Offline {
 		e.Away = errors.New("--offline was given")
 		return e, nil
 	}
-	e.API, e.Away = cluster.Connect(ctx, kubeconfig)
-	if e.Away != nil && (e.Host == nil || !errors.Is(e.Away, cluster.ErrAway)) {
+	e.API, e.Away = kube.Connect(ctx, kubeconfig)
+	if e.Away != nil && (e.Host == nil || !errors.Is(e.Away, kube.ErrAway)) {
 		return nil, e.Away
 	}
 	return e, nil
@@ -93,7 +93,7 @@ func exists(path string) bool {
 
 // reconnect takes up new certificates, if the same cluster answers to them.
 func (e *Engine) reconnect(ctx context.Context) {
-	if api, err := cluster.Connect(ctx, e.API.Kubeconfig); err == nil && api.ID == e.API.ID {
+	if api, err := kube.Connect(ctx, e.API.Kubeconfig); err == nil && api.ID == e.API.ID {
 		e.API = api
 	}
 }
@@ -173,7 +173,7 @@ func (e *Engine) update(ctx context.Context, change func(*record.Snapshot) error
 		if err == nil {
 			err = snap.Save(ctx)
 		}
-		if !errors.Is(err, cluster.ErrStale) {
+		if !errors.Is(err, kube.ErrStale) {
 			return err
 		}
 	}

@@ -10,10 +10,10 @@ import (
 
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/kube/resize"
+	"github.com/k3s-budget/k3s-budget/internal/kube/units"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
-	"github.com/k3s-budget/k3s-budget/internal/resize"
-	"github.com/k3s-budget/k3s-budget/internal/units"
-	"github.com/k3s-budget/k3s-budget/internal/workload"
 )
 
 // hookRoom is what helm-controller's Jobs request, and a fair guess for any chart's hook.

@@ -14,7 +14,7 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 	"github.com/k3s-budget/k3s-budget/internal/record"
-	"github.com/k3s-budget/k3s-budget/internal/route/manifest"
+	"github.com/k3s-budget/k3s-budget/internal/route/addon"
 )
 
 // Request says what to plan.
@@ -110,7 +110,7 @@ func (e *Engine) goals(ctx context.Context, request Request, snap *record.Snapsh
 	}
 	if request.Revert {
 		// A run that was killed may have left files that the record knows nothing of.
-		known = slices.Compact(slices.Sorted(slices.Values(slices.Concat(known, snap.Names(), manifest.Names()))))
+		known = slices.Compact(slices.Sorted(slices.Values(slices.Concat(known, snap.Names(), addon.Names()))))
 	} else {
 		among = "in the budget (" + wanted.Source + ")"
 	}

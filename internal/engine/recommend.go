@@ -8,13 +8,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
-	"github.com/k3s-budget/k3s-budget/internal/recommend"
 	"github.com/k3s-budget/k3s-budget/internal/record"
 	"github.com/k3s-budget/k3s-budget/internal/usage"
+	"github.com/k3s-budget/k3s-budget/internal/usage/recommend"
 )
 
 // Recommend derives a budget from the wanted one, which is nil with no file, and from history.
@@ -40,10 +40,10 @@ func (e *Engine) Recommend(ctx context.Context, wanted *budget.Budget, history H
 	if facts.Workloads, err = e.workloads(ctx); err != nil {
 		return nil, err
 	}
-	if facts.LimitRanges, err = cluster.List[corev1.LimitRange](ctx, e.API, cluster.Kind{APIVersion: "v1", Kind: "LimitRange"}.In(""), cluster.Selector{}); err != nil {
+	if facts.LimitRanges, err = kube.List[corev1.LimitRange](ctx, e.API, kube.Kind{APIVersion: "v1", Kind: "LimitRange"}.In(""), kube.Selector{}); err != nil {
 		return nil, err
 	}
-	if facts.Quotas, err = cluster.List[corev1.ResourceQuota](ctx, e.API, cluster.Kind{APIVersion: "v1", Kind: "ResourceQuota"}.In(""), cluster.Selector{}); err != nil {
+	if facts.Quotas, err = kube.List[corev1.ResourceQuota](ctx, e.API, kube.Kind{APIVersion: "v1", Kind: "ResourceQuota"}.In(""), kube.Selector{}); err != nil {
 		return nil, err
 	}
 	if facts.Usage, err = e.usage(ctx, history, facts.Cluster, facts.Workloads); err != nil {

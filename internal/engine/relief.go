@@ -9,9 +9,9 @@ import (
 
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/host/state"
 	"github.com/k3s-budget/k3s-budget/internal/record"
 	"github.com/k3s-budget/k3s-budget/internal/relief"
-	"github.com/k3s-budget/k3s-budget/internal/state"
 )
 
 const needsPods = "relief changes running pods, so it needs the cluster"

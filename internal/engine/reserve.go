@@ -7,9 +7,9 @@ import (
 
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/kube/units"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 	"github.com/k3s-budget/k3s-budget/internal/route/kubelet"
-	"github.com/k3s-budget/k3s-budget/internal/units"
 )
 
 // reserveLast puts a reservation after the changes that make room for it, and checks that they do.

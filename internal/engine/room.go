@@ -10,10 +10,10 @@ import (
 
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/kube/resize"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 	"github.com/k3s-budget/k3s-budget/internal/record"
-	"github.com/k3s-budget/k3s-budget/internal/resize"
-	"github.com/k3s-budget/k3s-budget/internal/workload"
 )
 
 // verdict says how one change fits the cluster as it is at this moment.

@@ -10,20 +10,20 @@ import (
 	"slices"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/helm"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
-	"github.com/k3s-budget/k3s-budget/internal/owner"
+	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
+	"github.com/k3s-budget/k3s-budget/internal/route/addon"
+	"github.com/k3s-budget/k3s-budget/internal/route/helm"
 	"github.com/k3s-budget/k3s-budget/internal/route/helmchart"
 	"github.com/k3s-budget/k3s-budget/internal/route/helmrelease"
 	"github.com/k3s-budget/k3s-budget/internal/route/kubelet"
-	"github.com/k3s-budget/k3s-budget/internal/route/manifest"
 	"github.com/k3s-budget/k3s-budget/internal/route/manual"
-	"github.com/k3s-budget/k3s-budget/internal/route/plain"
+	"github.com/k3s-budget/k3s-budget/internal/route/patch"
 )
 
-func (e *Engine) manifests() *manifest.Route {
-	return &manifest.Route{Host: e.Host, API: e.API, StateDir: string(e.state), Offline: e.options.Offline}
+func (e *Engine) manifests() *addon.Route {
+	return &addon.Route{Host: e.Host, API: e.API, StateDir: string(e.state), Offline: e.options.Offline}
 }
 
 // routeOf is the one place that picks a route by a workload's owner.
@@ -32,7 +32,7 @@ func (e *Engine) routeOf(o owner.Owner) plan.Route {
 	case owner.HelmChart:
 		return helmchart.Route{API: e.API, Releases: &e.releases}
 	case owner.Nobody:
-		return plain.Route{API: e.API}
+		return patch.Route{API: e.API}
 	case owner.HelmRelease:
 		return helmrelease.Route{API: e.API, Releases: &e.releases}
 	default:
@@ -44,7 +44,7 @@ func (e *Engine) routeOf(o owner.Owner) plan.Route {
 func (e *Engine) look(ctx context.Context, s *subject, relief bool) (*plan.Change, error) {
 	c := &plan.Change{Goal: s.Goal, Owner: s.Owner, Refusal: s.refusal}
 	switch {
-	case manifest.Takes(s.Name):
+	case addon.Takes(s.Name):
 		return e.manifests().Look(ctx, s.Goal)
 	case s.Name == budget.Reserved:
 		return kubelet.Route{Host: e.Host, API: e.API, Relief: relief}.Look(ctx, s.Goal)

@@ -10,11 +10,11 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 	"github.com/k3s-budget/k3s-budget/internal/record"
-	"github.com/k3s-budget/k3s-budget/internal/workload"
 )
 
 // settle moves a pending change on in the record: to its next stage, to its
@@ -38,7 +38,7 @@ func (e *Engine) settle(ctx context.Context, snap *record.Snapshot, step *Step, 
 		return e.fail(ctx, snap, step, errors.Join(c.Refusal, c.Skipped, c.Manual))
 	case time.Now().After(item.Pending.Deadline):
 		return e.fail(ctx, snap, step, e.timedOut(ctx, step, item.Pending))
-	case item.Failure != "" && c.Next == nil && c.Waiting == "" && c.Live != nil && c.Live.Kind == cluster.StatefulSets.Kind:
+	case item.Failure != "" && c.Next == nil && c.Waiting == "" && c.Live != nil && c.Live.Kind == kube.StatefulSets.Kind:
 		return e.unstick(ctx, step)
 	case c.Goal.Parting && c.Next == nil && c.Waiting == "" && c.Live != nil:
 		why, err := e.stuck(ctx, c.Live)
@@ -95,7 +95,7 @@ func (e *Engine) unstick(ctx context.Context, step *Step) error {
 		if pod.DeletionTimestamp == nil && !workload.Ready(&pod) && pod.Labels[appsv1.StatefulSetRevisionLabel] != c.Live.Status.UpdateRevision &&
 			pod.Labels[appsv1.StatefulSetRevisionLabel] != c.Live.Status.CurrentRevision {
 			step.Did = "deleted pod " + pod.Name + ", which never became ready"
-			return e.API.Delete(ctx, cluster.Pods.Named(pod.Namespace, pod.Name), pod.UID)
+			return e.API.Delete(ctx, kube.Pods.Named(pod.Namespace, pod.Name), pod.UID)
 		}
 	}
 	return err

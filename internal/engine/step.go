@@ -7,11 +7,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 	"github.com/k3s-budget/k3s-budget/internal/record"
-	"github.com/k3s-budget/k3s-budget/internal/route/manifest"
+	"github.com/k3s-budget/k3s-budget/internal/route/addon"
 )
 
 // Stance is how far a step may go.
@@ -41,7 +41,7 @@ type Step struct {
 	Problems []error
 }
 
-func away(err error) bool { return errors.Is(err, cluster.ErrAway) }
+func away(err error) bool { return errors.Is(err, kube.ErrAway) }
 
 // Passing reports whether an error is likely to go away by itself.
 func Passing(err error) bool { return away(err) || errors.Is(err, plan.ErrNotYet) }
@@ -50,7 +50,7 @@ func goalOf(name string, item *record.Item) plan.Goal {
 	goal := plan.Goal{Name: name, Entry: item.Applied.Entry, Previous: item.Applied.Entry, Origin: item.Origin}
 	if p := item.Pending; p != nil {
 		goal.Entry, goal.Moving = p.Target.Entry, true
-		goal.Parting = p.Target.Reverted && p.Stage != record.Release && manifest.Takes(name)
+		goal.Parting = p.Target.Reverted && p.Stage != record.Release && addon.Takes(name)
 	}
 	return goal
 }
@@ -65,7 +65,7 @@ func (e *Engine) Advance(ctx context.Context, name string, stance Stance) (*Step
 		defer unlock()
 	}
 	step, err := e.advance(ctx, name, stance)
-	if errors.Is(err, cluster.ErrStale) {
+	if errors.Is(err, kube.ErrStale) {
 		return &Step{Moved: true}, nil
 	}
 	return step, err
@@ -120,7 +120,7 @@ func (e *Engine) advance(ctx context.Context, name string, stance Stance) (*Step
 		return nil, err
 	}
 	err = c.Next.Do(ctx)
-	if err != nil && stance.insist && item.Pending != nil && !undoing(item) && !away(err) && !errors.Is(err, cluster.ErrStale) {
+	if err != nil && stance.insist && item.Pending != nil && !undoing(item) && !away(err) && !errors.Is(err, kube.ErrStale) {
 		return step, e.fail(ctx, snap, step, err)
 	}
 	step.Moved, step.Did, step.Repaired = err == nil, c.Next.Done, repairs(item, c)

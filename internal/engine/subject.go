@@ -10,12 +10,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
-	"github.com/k3s-budget/k3s-budget/internal/owner"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 	"github.com/k3s-budget/k3s-budget/internal/record"
-	"github.com/k3s-budget/k3s-budget/internal/route/manifest"
+	"github.com/k3s-budget/k3s-budget/internal/route/addon"
 )
 
 // parallel is how many entries are looked at together.
@@ -82,7 +82,7 @@ func each[In, Out any](ctx context.Context, items []In, do func(context.Context,
 func (e *Engine) find(ctx context.Context, goal plan.Goal) (s *subject, err error) {
 	s = &subject{Goal: goal}
 	address, ok := budget.AddressOf(goal.Name)
-	if !ok || manifest.Takes(goal.Name) || s.idle() || e.API == nil {
+	if !ok || addon.Takes(goal.Name) || s.idle() || e.API == nil {
 		return s, nil
 	}
 	if goal.Origin != nil {
@@ -97,7 +97,7 @@ func (e *Engine) find(ctx context.Context, goal plan.Goal) (s *subject, err erro
 	if batch := goal.Origin.Clone().Batch; s.Live == nil && err == nil && batch.Kind == owner.HelmChart {
 		// A chart that is being reinstalled has no workload, and still has our keys.
 		var chart *metav1.PartialObjectMetadata
-		if chart, err = cluster.Get[metav1.PartialObjectMetadata](ctx, e.API, cluster.HelmCharts.Named(batch.Namespace, batch.Name)); chart != nil {
+		if chart, err = kube.Get[metav1.PartialObjectMetadata](ctx, e.API, kube.HelmCharts.Named(batch.Namespace, batch.Name)); chart != nil {
 			s.Owner = batch
 		}
 	}
@@ -162,7 +162,7 @@ func errTwice(first string) error {
 // and the names typed for them.
 func (e *Engine) asAddons(ctx context.Context, request Request) (Request, error) {
 	request.Names = slices.Clone(request.Names)
-	for _, addon := range manifest.Names() {
+	for _, addon := range addon.Names() {
 		for _, name := range []string{"kube-system/" + addon, "kube-system/deployment/" + addon} {
 			i := slices.IndexFunc(request.Names, func(typed string) bool { return budget.Canonical(typed) == name })
 			inBudget := request.Budget != nil && request.Budget.Entry(name) != nil

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
-	"github.com/k3s-budget/k3s-budget/internal/promsource"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 	"github.com/k3s-budget/k3s-budget/internal/usage"
-	"github.com/k3s-budget/k3s-budget/internal/workload"
+	"github.com/k3s-budget/k3s-budget/internal/usage/prometheus"
 )
 
 // History says which past to read.
@@ -48,8 +48,8 @@ func (e *Engine) Usage(ctx context.Context, history History) (*usage.Report, err
 // workloads lists all that a budget can name.
 func (e *Engine) workloads(ctx context.Context) ([]*workload.Workload, error) {
 	var all []*workload.Workload
-	for _, kind := range []cluster.Kind{cluster.Deployments, cluster.StatefulSets, cluster.DaemonSets} {
-		items, err := cluster.List[*workload.Workload](ctx, e.API, kind.In(""), cluster.Selector{})
+	for _, kind := range []kube.Kind{kube.Deployments, kube.StatefulSets, kube.DaemonSets} {
+		items, err := kube.List[*workload.Workload](ctx, e.API, kind.In(""), kube.Selector{})
 		if err != nil {
 			return nil, err
 		}
@@ -105,7 +105,7 @@ func (e *Engine) readStore(summary *usage.Summary) (warning, err error) {
 }
 
 func (e *Engine) readPrometheus(ctx context.Context, url string, summary *usage.Summary, now *fit.Cluster, workloads []*workload.Workload) (warning, err error) {
-	server, err := promsource.At(url)
+	server, err := prometheus.At(url)
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +113,7 @@ func (e *Engine) readPrometheus(ctx context.Context, url string, summary *usage.
 	for _, w := range workloads {
 		keys = append(keys, usage.Key{Namespace: w.Namespace, Kind: w.Kind, Name: w.Name})
 	}
-	if err := server.Read(ctx, summary, promsource.NewNames(now, keys)); err != nil {
+	if err := server.Read(ctx, summary, prometheus.NewNames(now, keys)); err != nil {
 		return nil, err
 	}
 	switch {

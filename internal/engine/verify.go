@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
-	"github.com/k3s-budget/k3s-budget/internal/workload"
 )
 
 // Verify checks that the files, the workloads and their running pods carry the budget.

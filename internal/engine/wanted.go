@@ -14,9 +14,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
-	"github.com/k3s-budget/k3s-budget/internal/nearest"
+	"github.com/k3s-budget/k3s-budget/internal/hint/nearest"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/record"
 )
 
@@ -82,7 +82,7 @@ func (e *Engine) checkCores(ctx context.Context, entry *budget.Entry) error {
 	if e.API == nil {
 		return entry.CheckCores(int64(runtime.NumCPU()))
 	}
-	nodes, err := cluster.List[corev1.Node](ctx, e.API, cluster.Nodes.In(""), cluster.Selector{})
+	nodes, err := kube.List[corev1.Node](ctx, e.API, kube.Nodes.In(""), kube.Selector{})
 	if err != nil {
 		return err
 	}

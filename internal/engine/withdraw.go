@@ -11,7 +11,7 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 	"github.com/k3s-budget/k3s-budget/internal/record"
-	"github.com/k3s-budget/k3s-budget/internal/route/manifest"
+	"github.com/k3s-budget/k3s-budget/internal/route/addon"
 )
 
 // Withdraw removes this server's markers and copies, which without an agent
@@ -48,7 +48,7 @@ func (e *Engine) withdraw(ctx context.Context, run Run) (*plan.Outcome, []string
 	if snap.Relief.On() {
 		run.Warn(hint.With(errors.New("relief is on, and with no agent nothing will end it"), "the lowered pods get their requests back when they are replaced"))
 	}
-	staying := slices.DeleteFunc(snap.Held(), manifest.Takes)
+	staying := slices.DeleteFunc(snap.Held(), addon.Takes)
 	request := Request{Revert: true, Names: e.manifests().Present()}
 	if len(request.Names) == 0 {
 		return nil, staying, nil

@@ -15,9 +15,9 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	corehelper "k8s.io/component-helpers/scheduling/corev1"
 
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
-	"github.com/k3s-budget/k3s-budget/internal/resize"
-	"github.com/k3s-budget/k3s-budget/internal/workload"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/resize"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 )
 
 // Amount is CPU in millicores and memory in bytes.
@@ -121,15 +121,15 @@ type Cluster struct {
 }
 
 // Read takes a snapshot.
-func Read(ctx context.Context, api *cluster.Client) (*Cluster, error) {
+func Read(ctx context.Context, api *kube.Client) (*Cluster, error) {
 	c := &Cluster{}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		c.Nodes, err = cluster.List[corev1.Node](ctx, api, cluster.Nodes.In(""), cluster.Selector{})
+		c.Nodes, err = kube.List[corev1.Node](ctx, api, kube.Nodes.In(""), kube.Selector{})
 		return err
 	})
 	group.Go(func() (err error) {
-		c.HPAs, err = cluster.List[autoscalingv2.HorizontalPodAutoscaler](ctx, api, cluster.HPAs.In(""), cluster.Selector{})
+		c.HPAs, err = kube.List[autoscalingv2.HorizontalPodAutoscaler](ctx, api, kube.HPAs.In(""), kube.Selector{})
 		return err
 	})
 	group.Go(func() error {

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/k3s-budget/k3s-budget/internal/fit"
-	"github.com/k3s-budget/k3s-budget/internal/workload"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 )
 
 func parse[T any](format string, args ...any) T {

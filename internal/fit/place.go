@@ -13,7 +13,7 @@ import (
 	corehelper "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
-	"github.com/k3s-budget/k3s-budget/internal/workload"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 )
 
 // board is a cluster as a plan would leave it so far.

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/k3s-budget/k3s-budget/internal/workload"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 )
 
 // Requester is a workload's pods on one node.

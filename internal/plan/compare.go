@@ -4,8 +4,8 @@ import (
 	"maps"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
-	"github.com/k3s-budget/k3s-budget/internal/workload"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 )
 
 // Compare begins the change of a goal whose workload has been found. It fills
@@ -46,14 +46,14 @@ func Compare(goal Goal) *Change {
 }
 
 // objects are those whose change can make a write due, or lift a refusal.
-func (g Goal) objects() []cluster.Ref {
-	refs := []cluster.Ref{g.Live.Ref()}
+func (g Goal) objects() []kube.Ref {
+	refs := []kube.Ref{g.Live.Ref()}
 	switch ceiling := g.Has(budget.Field{Key: budget.MaxReplicas}); {
 	case g.Live.HPA != nil && (ceiling || g.Has(budget.Field{Key: budget.Replicas})):
 		return append(refs, g.Live.HPARef())
 	case ceiling:
 		// The autoscaler may come back under any name.
-		return append(refs, cluster.HPAs.In(g.Live.Namespace))
+		return append(refs, kube.HPAs.In(g.Live.Namespace))
 	}
 	return refs
 }

@@ -7,19 +7,19 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
-	"github.com/k3s-budget/k3s-budget/internal/workload"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 )
 
 func TestAnAutoscalerIsWatchedWhereverItBearsOnTheEntry(t *testing.T) {
 	const hpa = "{metadata: {name: scaler}, spec: {minReplicas: 4, maxReplicas: 9}}"
-	named, all := []cluster.Ref{cluster.HPAs.Named("shop", "scaler")}, []cluster.Ref{cluster.HPAs.In("shop")}
+	named, all := []kube.Ref{kube.HPAs.Named("shop", "scaler")}, []kube.Ref{kube.HPAs.In("shop")}
 	for name, test := range map[string]struct {
 		hpa     string
 		key     budget.Key
 		count   int32
 		refused bool
-		watched []cluster.Ref
+		watched []kube.Ref
 	}{
 		"a ceiling":                    {hpa, budget.MaxReplicas, 5, false, named},
 		"a ceiling below the floor":    {hpa, budget.MaxReplicas, 3, true, named},
@@ -37,7 +37,7 @@ func TestAnAutoscalerIsWatchedWhereverItBearsOnTheEntry(t *testing.T) {
 			if refused := c.Refusal != nil; refused != test.refused {
 				t.Errorf("refused is %t, not %t: %v", refused, test.refused, c.Refusal)
 			}
-			if want := append([]cluster.Ref{live.Ref()}, test.watched...); !slices.Equal(c.Watch, want) {
+			if want := append([]kube.Ref{live.Ref()}, test.watched...); !slices.Equal(c.Watch, want) {
 				t.Errorf("it watches %v, not %v", c.Watch, want)
 			}
 		})

@@ -9,12 +9,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
-	"github.com/k3s-budget/k3s-budget/internal/disk"
 	"github.com/k3s-budget/k3s-budget/internal/fit"
-	"github.com/k3s-budget/k3s-budget/internal/owner"
+	"github.com/k3s-budget/k3s-budget/internal/host/disk"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 	"github.com/k3s-budget/k3s-budget/internal/record"
-	"github.com/k3s-budget/k3s-budget/internal/workload"
 )
 
 // ErrNotYet marks a refusal that k3s will lift by itself as it starts.
@@ -139,7 +139,7 @@ type Change struct {
 	// Waiting says what the owner has yet to do, as the object of "waiting for".
 	Waiting string
 	// Watch lists the objects whose change calls for another look.
-	Watch []cluster.Ref
+	Watch []kube.Ref
 }
 
 // Plan is what a command would do, in order.

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/workload"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 )
 
 // Writable reports whether the goal is ours to reach.

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/owner"
+	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
 )
 
 // Origin is what a workload's owner had before the budget, which a revert

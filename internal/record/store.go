@@ -14,13 +14,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
-	"github.com/k3s-budget/k3s-budget/internal/disk"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/host/disk"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
 )
 
 // ConfigMap is where the cluster keeps the record.
-var ConfigMap = cluster.ConfigMaps.Named(metav1.NamespaceSystem, "k3s-budget")
+var ConfigMap = kube.ConfigMaps.Named(metav1.NamespaceSystem, "k3s-budget")
 
 const (
 	recordKey  = "record.json"
@@ -30,7 +30,7 @@ const (
 // Store is the record's two homes. API is nil while the cluster is away, and
 // Dir is empty on a machine that is no k3s server.
 type Store struct {
-	API *cluster.Client
+	API *kube.Client
 	Dir string
 }
 
@@ -71,7 +71,7 @@ func (s Store) Load(ctx context.Context) (*Snapshot, error) {
 	}
 	snap.cluster = s.API.ID
 	var err error
-	if snap.configMap, err = cluster.Get[corev1.ConfigMap](ctx, s.API, ConfigMap); err != nil || snap.configMap == nil {
+	if snap.configMap, err = kube.Get[corev1.ConfigMap](ctx, s.API, ConfigMap); err != nil || snap.configMap == nil {
 		return snap, err
 	}
 	var stored Record
@@ -147,20 +147,20 @@ func (snap *Snapshot) Change(name string) *Item {
 	return item
 }
 
-// Current returns cluster.ErrStale if the cluster's record has changed since it was read.
+// Current returns kube.ErrStale if the cluster's record has changed since it was read.
 func (snap *Snapshot) Current(ctx context.Context) error {
 	if snap.store.API == nil || snap.configMap == nil {
 		return nil
 	}
-	now, err := cluster.Get[metav1.PartialObjectMetadata](ctx, snap.store.API, ConfigMap)
+	now, err := kube.Get[metav1.PartialObjectMetadata](ctx, snap.store.API, ConfigMap)
 	if err == nil && (now == nil || now.ResourceVersion != snap.configMap.ResourceVersion) {
-		return fmt.Errorf("the record: %w", cluster.ErrStale)
+		return fmt.Errorf("the record: %w", kube.ErrStale)
 	}
 	return err
 }
 
 // Save writes the record to whichever of its homes holds something else. It
-// returns cluster.ErrStale if another writer came first.
+// returns kube.ErrStale if another writer came first.
 func (snap *Snapshot) Save(ctx context.Context) error {
 	if snap.store.API == nil {
 		return snap.writeCache()
@@ -198,7 +198,7 @@ func (snap *Snapshot) writeConfigMap(ctx context.Context) error {
 		return err
 	}
 	next := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: ConfigMap.Namespace, Name: ConfigMap.Name}}
-	write := cluster.Write[*corev1.ConfigMap]{Ref: ConfigMap, Body: next}
+	write := kube.Write[*corev1.ConfigMap]{Ref: ConfigMap, Body: next}
 	send := write.Create
 	if snap.configMap != nil {
 		if snap.configMap.Data[recordKey] == string(text) {

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/k3s-budget/k3s-budget/internal/fit"
-	"github.com/k3s-budget/k3s-budget/internal/resize"
+	"github.com/k3s-budget/k3s-budget/internal/kube/resize"
 )
 
 const (

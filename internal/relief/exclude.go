@@ -9,7 +9,7 @@ import (
 
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
-	"github.com/k3s-budget/k3s-budget/internal/nearest"
+	"github.com/k3s-budget/k3s-budget/internal/hint/nearest"
 )
 
 // excludes reads an exclusion both as a namespace and as a label selector. A

@@ -15,12 +15,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/resize"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 	"github.com/k3s-budget/k3s-budget/internal/record"
-	"github.com/k3s-budget/k3s-budget/internal/resize"
-	"github.com/k3s-budget/k3s-budget/internal/workload"
 )
 
 const parallel = 8
@@ -126,14 +126,14 @@ func spare(now *fit.Cluster, pod *fit.Pod, terms *record.Relief) error {
 }
 
 // Lower makes the moves, and notes in each what the API refused.
-func Lower(ctx context.Context, api *cluster.Client, moves []Move, terms *record.Relief) error {
+func Lower(ctx context.Context, api *kube.Client, moves []Move, terms *record.Relief) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallel)
 	for i := range moves {
 		if move := &moves[i]; move.Why == nil {
 			group.Go(func() error {
 				_, err := resize.Lower(ctx, api, move.Pod.Pod, target(terms), resize.Relief)
-				if errors.Is(err, cluster.ErrAway) {
+				if errors.Is(err, kube.ErrAway) {
 					return err
 				} else if err != nil {
 					move.To, move.Why = move.From, err

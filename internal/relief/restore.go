@@ -8,14 +8,14 @@ import (
 	"math"
 	"slices"
 
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
 	"github.com/k3s-budget/k3s-budget/internal/fit"
-	"github.com/k3s-budget/k3s-budget/internal/resize"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/resize"
 )
 
 // Restore raises each relieved pod as far as its node has room: a raise with
 // none would be counted by the scheduler, and block every new pod.
-func Restore(ctx context.Context, api *cluster.Client, now *fit.Cluster) ([]Move, error) {
+func Restore(ctx context.Context, api *kube.Client, now *fit.Cluster) ([]Move, error) {
 	pods := Relieved(now)
 	// The smallest first, so that as many as possible are whole again.
 	slices.SortStableFunc(pods, func(a, b *fit.Pod) int { return cmp.Compare(a.Real.CPU-a.Requests.CPU, b.Real.CPU-b.Requests.CPU) })
@@ -31,7 +31,7 @@ func Restore(ctx context.Context, api *cluster.Client, now *fit.Cluster) ([]Move
 		added, lacking, err := resize.Raise(ctx, api, pod.Pod, room)
 		move := Move{pod, from, min(from+added, pod.Real.CPU), err}
 		switch {
-		case errors.Is(err, cluster.ErrAway):
+		case errors.Is(err, kube.ErrAway):
 			return moves, err
 		case err != nil:
 			move.To = from

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/kube/units"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
-	"github.com/k3s-budget/k3s-budget/internal/units"
 )
 
 type diffEntryJSON struct {

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/k3s-budget/k3s-budget/internal/fit"
-	"github.com/k3s-budget/k3s-budget/internal/units"
+	"github.com/k3s-budget/k3s-budget/internal/kube/units"
 )
 
 type totalsJSON struct {

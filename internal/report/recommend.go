@@ -1,8 +1,8 @@
 package report
 
 import (
-	"github.com/k3s-budget/k3s-budget/internal/recommend"
-	"github.com/k3s-budget/k3s-budget/internal/units"
+	"github.com/k3s-budget/k3s-budget/internal/kube/units"
+	"github.com/k3s-budget/k3s-budget/internal/usage/recommend"
 )
 
 // adviceJSON is in millicores or bytes, and its request is the one before.

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/k3s-budget/k3s-budget/internal/fit"
+	"github.com/k3s-budget/k3s-budget/internal/kube/units"
 	"github.com/k3s-budget/k3s-budget/internal/relief"
-	"github.com/k3s-budget/k3s-budget/internal/units"
 )
 
 type moveJSON struct {

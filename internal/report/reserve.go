@@ -2,7 +2,7 @@ package report
 
 import (
 	"github.com/k3s-budget/k3s-budget/internal/fit"
-	"github.com/k3s-budget/k3s-budget/internal/units"
+	"github.com/k3s-budget/k3s-budget/internal/kube/units"
 )
 
 // allocatableJSON is what a node has for pods now, and after k3s's next start.

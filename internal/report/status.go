@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/k3s-budget/k3s-budget/internal/fit"
+	"github.com/k3s-budget/k3s-budget/internal/host/state"
+	"github.com/k3s-budget/k3s-budget/internal/kube/units"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
-	"github.com/k3s-budget/k3s-budget/internal/state"
-	"github.com/k3s-budget/k3s-budget/internal/units"
 )
 
 // shown is how many requesters, or pods of a long list, a page names.

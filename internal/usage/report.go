@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/k3s-budget/k3s-budget/internal/fit"
-	"github.com/k3s-budget/k3s-budget/internal/resize"
-	"github.com/k3s-budget/k3s-budget/internal/workload"
+	"github.com/k3s-budget/k3s-budget/internal/kube/resize"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 )
 
 // Report sets use beside requests.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/k3s-budget/k3s-budget/internal/fit"
-	"github.com/k3s-budget/k3s-budget/internal/units"
+	"github.com/k3s-budget/k3s-budget/internal/kube/units"
 )
 
 // Key names a container of a workload, so that its history outlives any one pod.

@@ -16,7 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/k3s-budget/k3s-budget/internal/record"
-	"github.com/k3s-budget/k3s-budget/internal/testbed/seeded"
+	"github.com/k3s-budget/k3s-budget/internal/test/testbed/seeded"
 )
 
 var (

@@ -9,7 +9,7 @@ import (
 
 	"github.com/aymanbagabas/go-udiff"
 
-	"github.com/k3s-budget/k3s-budget/internal/testbed/realstock"
+	"github.com/k3s-budget/k3s-budget/internal/test/testbed/realstock"
 )
 
 const resources = "spec.template.spec.containers.0.resources."

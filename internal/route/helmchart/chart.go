@@ -13,16 +13,16 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
-	"github.com/k3s-budget/k3s-budget/internal/object"
-	"github.com/k3s-budget/k3s-budget/internal/owner"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/object"
+	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
 )
 
 var (
-	configs = cluster.Kind{APIVersion: cluster.HelmCharts.APIVersion, Kind: "HelmChartConfig"}
-	secrets = cluster.Kind{APIVersion: "v1", Kind: "Secret"}
-	jobs    = cluster.Kind{APIVersion: "batch/v1", Kind: "Job"}
+	configs = kube.Kind{APIVersion: kube.HelmCharts.APIVersion, Kind: "HelmChartConfig"}
+	secrets = kube.Kind{APIVersion: "v1", Kind: "Secret"}
+	jobs    = kube.Kind{APIVersion: "batch/v1", Kind: "Job"}
 )
 
 // chart is a HelmChart with all that helm-controller passes to helm for it.
@@ -34,30 +34,30 @@ type chart struct {
 	values values
 	policy helmv1.FailurePolicy
 	// policyFrom is the object that decides the policy.
-	policyFrom cluster.Ref
-	watch      []cluster.Ref
+	policyFrom kube.Ref
+	watch      []kube.Ref
 }
 
-func (c *chart) ref() cluster.Ref { return cluster.HelmCharts.Named(c.Namespace, c.Name) }
+func (c *chart) ref() kube.Ref { return kube.HelmCharts.Named(c.Namespace, c.Name) }
 
 // target is the namespace of the release.
 func (c *chart) target() string { return cmp.Or(c.Spec.TargetNamespace, c.Namespace) }
 
 // readChart returns nil if the HelmChart is gone.
-func readChart(ctx context.Context, api *cluster.Client, o owner.Owner) (*chart, error) {
-	live, err := cluster.Get[helmv1.HelmChart](ctx, api, refOf(o))
+func readChart(ctx context.Context, api *kube.Client, o owner.Owner) (*chart, error) {
+	live, err := kube.Get[helmv1.HelmChart](ctx, api, refOf(o))
 	if live == nil {
 		return nil, err
 	}
 	configRef := configs.Named(o.Namespace, o.Name)
-	config, err := cluster.Get[helmv1.HelmChartConfig](ctx, api, configRef)
+	config, err := kube.Get[helmv1.HelmChartConfig](ctx, api, configRef)
 	if err != nil {
 		return nil, err
 	}
-	c := &chart{HelmChart: *live, watch: []cluster.Ref{refOf(o), configRef}}
+	c := &chart{HelmChart: *live, watch: []kube.Ref{refOf(o), configRef}}
 	c.policy, c.policyFrom = cmp.Or(c.Spec.FailurePolicy, helmv1.FailurePolicyReinstall), c.ref()
 	own := helmv1.HelmChartConfigSpec{ValuesContent: c.Spec.ValuesContent, Values: c.Spec.Values, ValuesSecrets: c.Spec.ValuesSecrets}
-	if c.managed([]string{cluster.Manager}, "valuesContent") {
+	if c.managed([]string{kube.Manager}, "valuesContent") {
 		c.ours.ValuesContent, own.ValuesContent = own.ValuesContent, ""
 	}
 	if err := c.addValues(ctx, api, c.ref(), own); err != nil {
@@ -73,7 +73,7 @@ func readChart(ctx context.Context, api *cluster.Client, o owner.Owner) (*chart,
 	}
 	c.ours.Set = map[string]intstr.IntOrString{}
 	for key, value := range c.Spec.Set {
-		if c.managed([]string{cluster.Manager}, "set", key) {
+		if c.managed([]string{kube.Manager}, "set", key) {
 			c.ours.Set[key] = value
 		} else {
 			c.values.addSet(c.ref().String(), key, value)
@@ -83,7 +83,7 @@ func readChart(ctx context.Context, api *cluster.Client, o owner.Owner) (*chart,
 }
 
 // addValues adds one object's sources, in helm-controller's order.
-func (c *chart) addValues(ctx context.Context, api *cluster.Client, from cluster.Ref, spec helmv1.HelmChartConfigSpec) error {
+func (c *chart) addValues(ctx context.Context, api *kube.Client, from kube.Ref, spec helmv1.HelmChartConfigSpec) error {
 	c.values.add(from.String(), []byte(spec.ValuesContent))
 	if spec.Values != nil {
 		c.values.add(from.String(), spec.Values.Raw)
@@ -93,7 +93,7 @@ func (c *chart) addValues(ctx context.Context, api *cluster.Client, from cluster
 			continue
 		}
 		ref := secrets.Named(c.Namespace, source.Name)
-		secret, err := cluster.Get[corev1.Secret](ctx, api, ref)
+		secret, err := kube.Get[corev1.Secret](ctx, api, ref)
 		if err != nil {
 			return err
 		}

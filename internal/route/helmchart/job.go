@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
-	"github.com/k3s-budget/k3s-budget/internal/helm"
-	"github.com/k3s-budget/k3s-budget/internal/workload"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
+	"github.com/k3s-budget/k3s-budget/internal/route/helm"
 )
 
 // hashLabel ties a revision to the Job that made it, in newer versions of helm-controller.
@@ -22,7 +22,7 @@ const hashLabel = "helmcharts.helm.cattle.io/configHash"
 
 // job is how far helm-controller has come with a HelmChart as it is now.
 type job struct {
-	ref cluster.Ref
+	ref kube.Ref
 	// pod is what the next Job will run.
 	pod *corev1.Pod
 	// delivered says that the release has the HelmChart's spec.set. Until then, awaited says what is missing.
@@ -33,10 +33,10 @@ type job struct {
 	failure error
 }
 
-func readJob(ctx context.Context, api *cluster.Client, c *chart) (*job, error) {
+func readJob(ctx context.Context, api *kube.Client, c *chart) (*job, error) {
 	j := &job{ref: jobs.Named(c.Namespace, "helm-install-"+c.Name), pod: usualPod()}
 	j.awaited, j.pod.Namespace = "helm-controller to start "+j.ref.String(), c.Namespace
-	last, err := cluster.Get[batchv1.Job](ctx, api, j.ref)
+	last, err := kube.Get[batchv1.Job](ctx, api, j.ref)
 	if last == nil {
 		return j, err
 	}
@@ -71,7 +71,7 @@ func readJob(ctx context.Context, api *cluster.Client, c *chart) (*job, error) {
 }
 
 // readPods finds the failures that a Job's status hides: its container is restarted in place, 1000 times.
-func (j *job) readPods(ctx context.Context, api *cluster.Client, last *batchv1.Job) error {
+func (j *job) readPods(ctx context.Context, api *kube.Client, last *batchv1.Job) error {
 	return api.EachPod(ctx, last.Namespace, metav1.FormatLabelSelector(last.Spec.Selector), func(pod *corev1.Pod) {
 		if workload.Unschedulable(pod) != "" {
 			j.awaited = "a node with room for " + j.ref.String()
@@ -101,8 +101,8 @@ func passes(args []string, c *chart) bool {
 }
 
 // latestLabels returns the labels of the release's newest revision.
-func latestLabels(ctx context.Context, api *cluster.Client, c *chart) (labels map[string]string, err error) {
-	revisions, err := api.Metadata(ctx, secrets.In(c.target()), cluster.Selector{Labels: "owner=helm,status!=superseded,name=" + c.Name})
+func latestLabels(ctx context.Context, api *kube.Client, c *chart) (labels map[string]string, err error) {
+	revisions, err := api.Metadata(ctx, secrets.In(c.target()), kube.Selector{Labels: "owner=helm,status!=superseded,name=" + c.Name})
 	newest := 0
 	for _, revision := range revisions {
 		if number, _ := strconv.Atoi(revision.Labels["version"]); number > newest {

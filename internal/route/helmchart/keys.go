@@ -8,10 +8,10 @@ import (
 	"strings"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/helm"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 	"github.com/k3s-budget/k3s-budget/internal/record"
+	"github.com/k3s-budget/k3s-budget/internal/route/helm"
 )
 
 // budgeted returns a goal's values with every container named, by the record

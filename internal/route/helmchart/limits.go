@@ -4,9 +4,9 @@ import (
 	"fmt"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/helm"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
+	"github.com/k3s-budget/k3s-budget/internal/route/helm"
 )
 
 var counterpart = map[budget.Key]budget.Key{

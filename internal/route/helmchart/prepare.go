@@ -9,10 +9,10 @@ import (
 
 	helmv1 "github.com/k3s-io/helm-controller/pkg/apis/helm.cattle.io/v1"
 
-	"github.com/k3s-budget/k3s-budget/internal/helm"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
-	"github.com/k3s-budget/k3s-budget/internal/route/plain"
+	"github.com/k3s-budget/k3s-budget/internal/route/helm"
+	"github.com/k3s-budget/k3s-budget/internal/route/patch"
 )
 
 // prepare fills in a change that takes a write to the HelmChart, and so a Job.
@@ -65,7 +65,7 @@ func (l *look) direct(ctx context.Context, c *plan.Change) (*plan.Change, error)
 	if c.Live == nil {
 		return &plan.Change{}, nil
 	}
-	return plain.Route{API: l.api}.Direct(ctx, c.Live, c.Wanted)
+	return patch.Route{API: l.api}.Direct(ctx, c.Live, c.Wanted)
 }
 
 // clearWay first patches any workload of the write whose budgeted fields were

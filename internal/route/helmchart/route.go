@@ -12,21 +12,21 @@ import (
 	"maps"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
-	"github.com/k3s-budget/k3s-budget/internal/helm"
-	"github.com/k3s-budget/k3s-budget/internal/owner"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
+	"github.com/k3s-budget/k3s-budget/internal/route/helm"
 )
 
 // Route is the plan.Route of HelmCharts.
 type Route struct {
-	API      *cluster.Client
+	API      *kube.Client
 	Releases *helm.Cache
 }
 
 // look is what one call of Look has read.
 type look struct {
-	api   *cluster.Client
+	api   *kube.Client
 	chart *chart
 	job   *job
 	// release is nil while the chart is not installed. It is large, and so is
@@ -74,7 +74,7 @@ func (r Route) Look(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
 	return c, l.advance(ctx, goal, c)
 }
 
-func refOf(o owner.Owner) cluster.Ref { return cluster.HelmCharts.Named(o.Namespace, o.Name) }
+func refOf(o owner.Owner) kube.Ref { return kube.HelmCharts.Named(o.Namespace, o.Name) }
 
 // begin is plan.Compare, also for a workload that a reinstall has taken away.
 func begin(goal plan.Goal) *plan.Change {

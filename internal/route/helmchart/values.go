@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/yaml"
 
-	"github.com/k3s-budget/k3s-budget/internal/helm"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/route/helm"
 )
 
 // values are the operator's and k3s's values for a chart. They may be secret,

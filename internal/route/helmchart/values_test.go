@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/k3s-budget/k3s-budget/internal/helm"
+	"github.com/k3s-budget/k3s-budget/internal/route/helm"
 )
 
 func TestTheHighestSourceDecidesAValue(t *testing.T) {

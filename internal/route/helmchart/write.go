@@ -14,11 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
-	"github.com/k3s-budget/k3s-budget/internal/helm"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 	"github.com/k3s-budget/k3s-budget/internal/record"
+	"github.com/k3s-budget/k3s-budget/internal/route/helm"
 )
 
 // errTaken marks a key that the HelmChart's own author sets, and would set again.
@@ -151,6 +151,6 @@ func (l *look) send(ctx context.Context, w write, dryRun bool) error {
 	if !dryRun {
 		body.Metadata.ResourceVersion = c.ResourceVersion
 	}
-	_, err := cluster.Write[applied]{Ref: c.ref(), Body: body, DryRun: dryRun, Force: true}.Patch(ctx, l.api, types.ApplyPatchType)
+	_, err := kube.Write[applied]{Ref: c.ref(), Body: body, DryRun: dryRun, Force: true}.Patch(ctx, l.api, types.ApplyPatchType)
 	return err
 }

@@ -8,7 +8,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/helm"
+	"github.com/k3s-budget/k3s-budget/internal/route/helm"
 )
 
 // advice gives the values and the commands for making the upgrade by hand, after any better way out.

@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/helm"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 	"github.com/k3s-budget/k3s-budget/internal/record"
+	"github.com/k3s-budget/k3s-budget/internal/route/helm"
 )
 
 // member is one entry's part in its release.

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/helm"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/route/helm"
 )
 
 var (

@@ -12,11 +12,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
-	"github.com/k3s-budget/k3s-budget/internal/helm"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
-	"github.com/k3s-budget/k3s-budget/internal/route/plain"
+	"github.com/k3s-budget/k3s-budget/internal/route/helm"
+	"github.com/k3s-budget/k3s-budget/internal/route/patch"
 )
 
 // maxFailures is how many failed revisions in a row the agent may leave. Its
@@ -31,7 +31,7 @@ func maxFailures(goal plan.Goal) int {
 
 // Route is the plan.Route of Helm releases.
 type Route struct {
-	API      *cluster.Client
+	API      *kube.Client
 	Releases *helm.Cache
 }
 
@@ -123,7 +123,7 @@ func (r Route) await(c *plan.Change, release *helm.Release) {
 
 // patch brings the live objects to what the manifest already says, which takes no upgrade.
 func (r Route) patch(ctx context.Context, c *plan.Change) error {
-	direct, err := plain.Route{API: r.API}.Direct(ctx, c.Live, c.Wanted)
+	direct, err := patch.Route{API: r.API}.Direct(ctx, c.Live, c.Wanted)
 	if err == nil {
 		c.Next, c.Check = direct.Next, direct.Check
 	}

@@ -8,11 +8,11 @@ import (
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
-	"github.com/k3s-budget/k3s-budget/internal/helm"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
-	"github.com/k3s-budget/k3s-budget/internal/route/plain"
+	"github.com/k3s-budget/k3s-budget/internal/route/helm"
+	"github.com/k3s-budget/k3s-budget/internal/route/patch"
 )
 
 // upgrade makes the change one upgrade of the release, or says why it cannot be.
@@ -58,7 +58,7 @@ func (r Route) upgrade(ctx context.Context, c *plan.Change, release *helm.Releas
 // admit puts the new values before the API's admission, which helm's dry run does not.
 func (r Route) admit(ctx context.Context, members []*member, after *helm.Manifest) error {
 	for _, m := range members {
-		direct, err := plain.Route{API: r.API}.Direct(ctx, m.Live, m.wanted(after))
+		direct, err := patch.Route{API: r.API}.Direct(ctx, m.Live, m.wanted(after))
 		if err == nil && direct.Check != nil {
 			err = direct.Check(ctx)
 		}
@@ -97,7 +97,7 @@ func (r Route) autoscaled(ctx context.Context, place helm.Place) (bool, error) {
 	if place.Path != "spec.replicas" {
 		return false, nil
 	}
-	hpas, err := cluster.List[autoscalingv2.HorizontalPodAutoscaler](ctx, r.API, cluster.HPAs.In(place.Ref.Namespace), cluster.Selector{})
+	hpas, err := kube.List[autoscalingv2.HorizontalPodAutoscaler](ctx, r.API, kube.HPAs.In(place.Ref.Namespace), kube.Selector{})
 	return slices.ContainsFunc(hpas, func(hpa autoscalingv2.HorizontalPodAutoscaler) bool {
 		return hpa.Spec.ScaleTargetRef.Kind == place.Ref.Type.Kind && hpa.Spec.ScaleTargetRef.Name == place.Ref.Name
 	}), err

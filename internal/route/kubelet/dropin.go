@@ -15,10 +15,10 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/disk"
-	"github.com/k3s-budget/k3s-budget/internal/header"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
-	"github.com/k3s-budget/k3s-budget/internal/k3s"
+	"github.com/k3s-budget/k3s-budget/internal/host/disk"
+	"github.com/k3s-budget/k3s-budget/internal/host/k3s"
+	"github.com/k3s-budget/k3s-budget/internal/record/header"
 )
 
 const stem = "90-k3s-budget"
@@ -75,7 +75,7 @@ func (d dropIn) text(entry *budget.Entry, theirs reservations) ([]byte, error) {
 	}
 	ours := reservationsOf(entry.Values)
 	if !d.flags {
-		body, err := yaml.Marshal(config{APIVersion: "kubelet.config.k8s.io/v1beta1", Kind: "KubeletConfiguration", Kube: ours[kube], System: ours[system]})
+		body, err := yaml.Marshal(config{APIVersion: "kubelet.config.k8s.io/v1beta1", Kind: "KubeletConfiguration", Kube: ours[kubeShare], System: ours[systemShare]})
 		return append(text, body...), err
 	}
 	var args []string

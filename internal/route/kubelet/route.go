@@ -14,14 +14,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
-	"github.com/k3s-budget/k3s-budget/internal/disk"
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
-	"github.com/k3s-budget/k3s-budget/internal/k3s"
-	"github.com/k3s-budget/k3s-budget/internal/owner"
+	"github.com/k3s-budget/k3s-budget/internal/host/disk"
+	"github.com/k3s-budget/k3s-budget/internal/host/k3s"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
+	"github.com/k3s-budget/k3s-budget/internal/kube/units"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
-	"github.com/k3s-budget/k3s-budget/internal/units"
 )
 
 // Route is the plan.Route of reserved.
@@ -29,7 +29,7 @@ type Route struct {
 	// Host is nil on a machine that is no k3s server.
 	Host *k3s.Host
 	// API is nil while the cluster is away.
-	API *cluster.Client
+	API *kube.Client
 	// Relief says that pods are lowered, so that a node looks emptier than it is.
 	Relief bool
 }
@@ -54,7 +54,7 @@ func (r Route) Look(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
 	}
 	if r.API != nil && r.Host.Node != "" {
 		var err error
-		if l.node, err = cluster.Get[corev1.Node](ctx, r.API, cluster.Nodes.Named("", r.Host.Node)); err != nil {
+		if l.node, err = kube.Get[corev1.Node](ctx, r.API, kube.Nodes.Named("", r.Host.Node)); err != nil {
 			return nil, err
 		}
 	}
@@ -158,7 +158,7 @@ func (l *look) weigh(ctx context.Context) error {
 // withheld is the part of the gap between capacity and allocatable that no
 // setting we can read accounts for: an eviction threshold, or huge pages.
 func (l *look) withheld(ctx context.Context, gap fit.Amount) fit.Amount {
-	answer, err := cluster.Get[struct{ KubeletConfig config }](ctx, l.API, cluster.Nodes.Named("", l.node.Name+"/proxy/configz"))
+	answer, err := kube.Get[struct{ KubeletConfig config }](ctx, l.API, kube.Nodes.Named("", l.node.Name+"/proxy/configz"))
 	if err != nil || answer == nil {
 		l.Warnings = append(l.Warnings, errors.New("the kubelet did not say what it runs with, so allocatable is worked out from the files alone"))
 		unexplained := gap.Minus(l.next.total())

@@ -14,13 +14,13 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/disk"
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
-	"github.com/k3s-budget/k3s-budget/internal/k3s"
+	"github.com/k3s-budget/k3s-budget/internal/host/disk"
+	"github.com/k3s-budget/k3s-budget/internal/host/k3s"
 )
 
-const kube, system = "kube", "system"
+const kubeShare, systemShare = "kube", "system"
 
 // config is the part of a KubeletConfiguration that reserves.
 type config struct {
@@ -31,7 +31,9 @@ type config struct {
 	CPUs       string                         `json:"reservedSystemCPUs,omitempty"`
 }
 
-func (c config) reservations() reservations { return reservations{kube: c.Kube, system: c.System} }
+func (c config) reservations() reservations {
+	return reservations{kubeShare: c.Kube, systemShare: c.System}
+}
 
 // reservations holds the shares of kube and system, as the kubelet is told them.
 type reservations map[string]map[corev1.ResourceName]string
@@ -157,7 +159,7 @@ func (t *theirs) addFlag(arg k3s.Setting, oursIsFlag, later bool) {
 	if flag == "reserved-cpus" {
 		t.outrank(setting, anyCPU)
 	}
-	if share == flag || share != kube && share != system {
+	if share == flag || share != kubeShare && share != systemShare {
 		return
 	}
 	given := map[corev1.ResourceName]string{}

@@ -10,14 +10,14 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/k3s-budget/k3s-budget/internal/cluster"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
-	"github.com/k3s-budget/k3s-budget/internal/owner"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 )
 
 // Route is the plan.Route that leaves the writing to the operator.
-type Route struct{ API *cluster.Client }
+type Route struct{ API *kube.Client }
 
 // Look implements plan.Route.
 func (r Route) Look(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
@@ -57,7 +57,7 @@ func (r Route) Look(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
 func (r Route) place(ctx context.Context, o owner.Owner) (string, error) {
 	switch {
 	case o.Kind == owner.Manifest:
-		addon, err := cluster.Get[struct{ Spec struct{ Source string } }](ctx, r.API, cluster.Addons.Named(o.Namespace, o.Name))
+		addon, err := kube.Get[struct{ Spec struct{ Source string } }](ctx, r.API, kube.Addons.Named(o.Namespace, o.Name))
 		if err != nil || addon == nil {
 			return "merge this into its file in k3s's manifests folder", err
 		}

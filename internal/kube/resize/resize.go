@@ -1,0 +1,239 @@
+// Package resize lowers the requests of pods in place, with no restart, and
+// raises them again. What a pod requested before is noted on the pod itself, so
+// any server can restore it, and the note goes when the pod does.
+package resize
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+)
+
+// Annotation holds the note.
+const Annotation = "k3s-budget/lowered"
+
+// Reason says who is to raise a pod again.
+type Reason string
+
+const (
+	// Room is for an old pod that makes way for its replacement.
+	Room Reason = "room"
+	// Relief lasts until relief ends.
+	Relief Reason = "relief"
+)
+
+// requests maps container names to requests.
+type requests map[string]corev1.ResourceList
+
+// note is a stored format. It names its pod, so that a copy of it in a
+// template or a backup counts for nothing.
+type note struct {
+	Version  int       `json:"version"`
+	Pod      types.UID `json:"pod"`
+	Reason   Reason    `json:"reason"`
+	Requests requests  `json:"requests"`
+}
+
+func noteOf(pod *corev1.Pod) note {
+	var n note
+	if text, ok := pod.Annotations[Annotation]; !ok || json.Unmarshal([]byte(text), &n) != nil || n.Version != 1 || n.Pod != pod.UID {
+		return note{}
+	}
+	return n
+}
+
+// newer reports whether the pod's note is in a format that must not be overwritten.
+func newer(pod *corev1.Pod) bool {
+	var head struct{ Version int }
+	return json.Unmarshal([]byte(pod.Annotations[Annotation]), &head) == nil && head.Version > 1
+}
+
+// LoweredFor returns why the pod was lowered, or "".
+func LoweredFor(pod *corev1.Pod) Reason { return noteOf(pod).Reason }
+
+// resizable lists the containers that run for the pod's whole life. An
+// ordinary init container cannot be resized, and still counts.
+func resizable(pod *corev1.Pod) []*corev1.Container {
+	var all []*corev1.Container
+	for i, c := range pod.Spec.InitContainers {
+		if c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways {
+			all = append(all, &pod.Spec.InitContainers[i])
+		}
+	}
+	for i := range pod.Spec.Containers {
+		all = append(all, &pod.Spec.Containers[i])
+	}
+	return all
+}
+
+var (
+	// errUnsupported is Obstacle's answer for a pod whose node cannot resize.
+	errUnsupported = errors.New("its node cannot resize in place, which takes Kubernetes 1.33")
+	// ErrInit explains InitBound.
+	ErrInit = errors.New("its init container sets its request, and cannot be resized")
+)
+
+// InitBound reports whether an ordinary init container keeps the pod's CPU request above to.
+func InitBound(pod *corev1.Pod, to corev1.ResourceList) bool {
+	return slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool {
+		return c.RestartPolicy == nil && c.Resources.Requests.Cpu().Cmp(*to.Cpu()) > 0
+	})
+}
+
+// Obstacle says why the pod's requests cannot be lowered to at most to, or returns nil.
+func Obstacle(pod *corev1.Pod, to corev1.ResourceList) error {
+	switch {
+	case newer(pod):
+		return errors.New("a newer k3s-budget has lowered it")
+	case pod.Status.QOSClass == corev1.PodQOSGuaranteed:
+		return errors.New("its QoS class would change")
+	case pod.Spec.Resources != nil:
+		return errors.New("it has pod-level resources")
+	}
+	for _, c := range resizable(pod) {
+		for _, policy := range c.ResizePolicy {
+			if _, lowered := to[policy.ResourceName]; lowered && policy.RestartPolicy == corev1.RestartContainer {
+				return errors.New("a resize would restart its container")
+			}
+		}
+	}
+	if !Supported(pod) {
+		return errUnsupported
+	}
+	return nil
+}
+
+// Supported is false for a pod whose kubelet cannot resize: only one that can
+// reports what a running container has.
+func Supported(pod *corev1.Pod) bool {
+	return !slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.State.Running != nil && s.Resources == nil })
+}
+
+// lowering returns the requests that are above to, lowered to it.
+func lowering(pod *corev1.Pod, to corev1.ResourceList) requests {
+	changes := requests{}
+	for _, c := range resizable(pod) {
+		for name, most := range to {
+			// A pod that is left with no request at all would change its QoS class.
+			if most.IsZero() && c.Resources.Requests.Memory().IsZero() {
+				most = *resource.NewMilliQuantity(1, resource.DecimalSI)
+			}
+			if request := c.Resources.Requests[name]; request.Cmp(most) > 0 {
+				changes.set(c.Name, name, most)
+			}
+		}
+	}
+	return changes
+}
+
+func (r requests) set(container string, name corev1.ResourceName, q resource.Quantity) {
+	if r[container] == nil {
+		r[container] = corev1.ResourceList{}
+	}
+	r[container][name] = q
+}
+
+// with returns the pod as it will be once the requests have taken effect.
+func with(pod *corev1.Pod, changes requests) *corev1.Pod {
+	if len(changes) == 0 {
+		return pod
+	}
+	after := pod.DeepCopy()
+	after.Status.ContainerStatuses, after.Status.InitContainerStatuses = nil, nil
+	for _, c := range resizable(after) {
+		for name, q := range changes[c.Name] {
+			if _, has := c.Resources.Requests[name]; has {
+				c.Resources.Requests[name] = q
+			}
+		}
+	}
+	return after
+}
+
+// Lowered returns the pod as it will be once Lower has taken effect.
+func Lowered(pod *corev1.Pod, to corev1.ResourceList) *corev1.Pod {
+	after := *with(pod, lowering(pod, to))
+	after.Status.ContainerStatuses, after.Status.InitContainerStatuses = nil, nil
+	return &after
+}
+
+// Original returns the pod as it was before it was lowered.
+func Original(pod *corev1.Pod) *corev1.Pod { return with(pod, noteOf(pod).Requests) }
+
+// Try asks the API whether it would let Lower through, and changes nothing.
+func Try(ctx context.Context, api *kube.Client, pod *corev1.Pod, to corev1.ResourceList) error {
+	changes := lowering(pod, to)
+	if len(changes) == 0 {
+		return nil
+	}
+	return unlessGone(send(ctx, api, pod, changes, true))
+}
+
+// Lower brings each request that is above to down to it, and reports whether there was one.
+func Lower(ctx context.Context, api *kube.Client, pod *corev1.Pod, to corev1.ResourceList, reason Reason) (bool, error) {
+	changes := lowering(pod, to)
+	if len(changes) == 0 {
+		return false, nil
+	}
+	n := noteOf(pod)
+	if n.Requests == nil {
+		n = note{1, pod.UID, reason, requests{}}
+	}
+	for _, c := range resizable(pod) {
+		for name := range changes[c.Name] {
+			if _, noted := n.Requests[c.Name][name]; !noted {
+				n.Requests.set(c.Name, name, c.Resources.Requests[name])
+			}
+		}
+	}
+	text, err := json.Marshal(n)
+	if err == nil {
+		err = annotate(ctx, api, pod, new(string(text)))
+	}
+	if err == nil {
+		err = send(ctx, api, pod, changes, false)
+	}
+	return err == nil, unlessGone(err)
+}
+
+// Raise restores a lowered pod's requests, adding at most spare millicores. It
+// returns what it added, and what the pod still lacks.
+func Raise(ctx context.Context, api *kube.Client, pod *corev1.Pod, spare int64) (added, lacking int64, err error) {
+	changes, noted := requests{}, noteOf(pod).Requests
+	for _, c := range resizable(pod) {
+		for name, was := range noted[c.Name] {
+			now, has := c.Resources.Requests[name]
+			if has && name == corev1.ResourceCPU && was.Cmp(now) > 0 {
+				need := was.MilliValue() - now.MilliValue()
+				grant := max(0, min(need, spare-added))
+				added, lacking = added+grant, lacking+need-grant
+				was = *resource.NewMilliQuantity(now.MilliValue()+grant, resource.DecimalSI)
+			}
+			if has && was.Cmp(now) > 0 {
+				changes.set(c.Name, name, was)
+			}
+		}
+	}
+	if len(changes) > 0 {
+		err = send(ctx, api, pod, changes, false)
+	}
+	if err == nil && lacking == 0 {
+		err = annotate(ctx, api, pod, nil)
+	}
+	return added, lacking, unlessGone(err)
+}
+
+func unlessGone(err error) error {
+	if apierrors.IsNotFound(err) || errors.Is(err, kube.ErrStale) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,77 @@
+package workload
+
+import (
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
+
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+)
+
+// strategy covers the strategies of all three kinds.
+type strategy struct {
+	Type          string
+	RollingUpdate struct {
+		MaxUnavailable, MaxSurge *intstr.IntOrString
+		Partition                int32
+	}
+}
+
+// PerNode reports whether the workload runs one pod on each node.
+func (w *Workload) PerNode() bool { return w.Kind == kube.DaemonSets.Kind }
+
+// Pinned reports whether a new pod must run where the old one did. Any volume
+// claim is taken to pin it, as k3s's own storage does.
+func (w *Workload) Pinned() bool {
+	return w.PerNode() || len(w.Spec.VolumeClaimTemplates) > 0 ||
+		slices.ContainsFunc(w.Spec.Template.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil })
+}
+
+// Gapless reports whether a pod stays ready throughout a rollout.
+func (w *Workload) Gapless() bool {
+	_, unavailable := w.Pace()
+	return unavailable == 0 || unavailable < w.Replicas() && !w.PerNode()
+}
+
+// StopsFirst reports whether an old pod is gone before its replacement is made.
+// A rolling Deployment makes it as soon as the old one is told to stop.
+func (w *Workload) StopsFirst() bool {
+	surge, _ := w.Pace()
+	return surge == 0 && (w.Kind != kube.Deployments.Kind || w.recreates())
+}
+
+// Manual reports whether some pods are replaced only when someone deletes them.
+func (w *Workload) Manual() bool {
+	return w.Spec.UpdateStrategy.Type == string(appsv1.OnDeleteDaemonSetStrategyType) || w.Spec.UpdateStrategy.RollingUpdate.Partition > 0
+}
+
+func (w *Workload) recreates() bool {
+	return w.Spec.Strategy.Type == string(appsv1.RecreateDeploymentStrategyType)
+}
+
+// Pace returns how many pods a rollout may add, and how many it may lack.
+func (w *Workload) Pace() (surge, unavailable int32) {
+	n := w.Replicas()
+	switch rolling, quarter := w.Spec.Strategy.RollingUpdate, intstr.FromString("25%"); {
+	case w.recreates():
+		return 0, n
+	case w.Kind == kube.Deployments.Kind:
+		surge, unavailable = scaled(rolling.MaxSurge, quarter, n, true), scaled(rolling.MaxUnavailable, quarter, n, false)
+	default:
+		rolling = w.Spec.UpdateStrategy.RollingUpdate
+		surge, unavailable = scaled(rolling.MaxSurge, intstr.FromInt32(0), n, true), scaled(rolling.MaxUnavailable, intstr.FromInt32(0), n, true)
+	}
+	if surge == 0 && unavailable == 0 {
+		unavailable = 1
+	}
+	return surge, unavailable
+}
+
+func scaled(value *intstr.IntOrString, otherwise intstr.IntOrString, of int32, roundUp bool) int32 {
+	// The API has refused any value that does not parse.
+	n, _ := intstr.GetScaledValueFromIntOrPercent(new(ptr.Deref(value, otherwise)), int(of), roundUp)
+	return int32(n)
+}

@@ -1,0 +1,124 @@
+// Package workload is one view of a Deployment, StatefulSet or DaemonSet: its
+// budgeted values, its pods and the state of its rollout.
+package workload
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	resourcehelper "k8s.io/component-helpers/resource"
+	"k8s.io/utils/ptr"
+
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+)
+
+// Workload holds the fields that the kinds share, and those that say how each rolls.
+type Workload struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		Replicas *int32
+		Selector *metav1.LabelSelector
+		Template corev1.PodTemplateSpec
+		Paused   bool
+		// Strategy is a Deployment's, and UpdateStrategy that of the other kinds.
+		Strategy, UpdateStrategy strategy
+		VolumeClaimTemplates     []struct{}
+	}
+	Status struct {
+		ObservedGeneration                                              int64
+		Replicas, UpdatedReplicas, AvailableReplicas                    int32
+		DesiredNumberScheduled, UpdatedNumberScheduled, NumberAvailable int32
+		CurrentRevision, UpdateRevision                                 string
+		Conditions                                                      []appsv1.DeploymentCondition
+	}
+	// HPA is the workload's autoscaler, if it has one and that was looked up.
+	HPA *autoscalingv2.HorizontalPodAutoscaler `json:"-"`
+}
+
+// Decode reads a workload from its JSON.
+func Decode(object []byte) (*Workload, error) {
+	w := new(Workload)
+	if err := json.Unmarshal(object, w); err != nil {
+		return nil, fmt.Errorf("decode workload: %w", err)
+	}
+	return w, nil
+}
+
+// Ref is the workload's address.
+func (w *Workload) Ref() kube.Ref {
+	return kube.Kind{APIVersion: w.APIVersion, Kind: w.Kind}.Named(w.Namespace, w.Name)
+}
+
+// Replicas is how many pods the workload wants.
+func (w *Workload) Replicas() int32 {
+	if w.PerNode() {
+		return w.Status.DesiredNumberScheduled
+	}
+	return ptr.Deref(w.Spec.Replicas, 1)
+}
+
+// Pod returns a pod as the API would store it: a limit with no request also
+// sets the request.
+func (w *Workload) Pod() *corev1.Pod {
+	template := w.Spec.Template.DeepCopy()
+	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+	pod.Namespace = w.Namespace
+	for _, c := range Containers(&pod.Spec) {
+		for name, limit := range c.Resources.Limits {
+			if _, ok := c.Resources.Requests[name]; !ok {
+				put(&c.Resources.Requests, name, limit)
+			}
+		}
+	}
+	return pod
+}
+
+// Requests returns what all its pods request together, in millicores and bytes.
+func (w *Workload) Requests() (cpu, memory int64) {
+	requests := resourcehelper.PodRequests(w.Pod(), resourcehelper.PodResourcesOptions{})
+	n := int64(w.Replicas())
+	return n * requests.Cpu().MilliValue(), n * requests.Memory().Value()
+}
+
+// InitBound explains why lowering before's requests to w's frees less than it
+// seems to, or returns "": a pod counts for the larger of its init container
+// and the sum of the others.
+func (w *Workload) InitBound(before *Workload) string {
+	running := func(w *Workload) corev1.ResourceList {
+		pod := w.Pod()
+		pod.Spec.InitContainers = slices.DeleteFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.RestartPolicy == nil })
+		return resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
+	}
+	was, will := running(before), running(w)
+	for _, c := range w.Pod().Spec.InitContainers {
+		for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
+			if request, rest := c.Resources.Requests[name], will[name]; c.RestartPolicy == nil && rest.Cmp(was[name]) < 0 && request.Cmp(rest) > 0 {
+				return fmt.Sprintf("the pod still counts for %s of %s, which its init container %s requests: going below that frees nothing", &request, name, c.Name)
+			}
+		}
+	}
+	return ""
+}
+
+// SameTemplate reports whether going from one workload to the other keeps its pods.
+func SameTemplate(a, b *Workload) bool {
+	return equality.Semantic.DeepEqual(a.Spec.Template, b.Spec.Template)
+}
+
+// Containers lists a pod's containers, init containers first.
+func Containers(spec *corev1.PodSpec) []*corev1.Container {
+	var all []*corev1.Container
+	for _, list := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
+		for i := range list {
+			all = append(all, &list[i])
+		}
+	}
+	return all
+}

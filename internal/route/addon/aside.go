@@ -1,0 +1,142 @@
+package addon
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha1"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"al.essio.dev/pkg/shellescape"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/host/disk"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/object"
+	"github.com/k3s-budget/k3s-budget/internal/plan"
+)
+
+// standAside handles an addon that k3s does not deploy from stock: skipped,
+// overridden, disabled or not staged. It reports whether that settles the look.
+func (l *look) standAside(ctx context.Context) (bool, error) {
+	t := l.tree
+	where, disabled := l.Host.Disabled(l.addon.Component)
+	theirs := l.overrides()
+	var why error
+	switch {
+	case disabled && (l.entry != nil || !t.ours() || !t.stock.Exists):
+		why = hint.With(fmt.Errorf("disabled in %s", where), "enable "+l.addon.Component+" there and restart k3s, or drop it from the budget")
+	case len(theirs) > 0 && len(t.skips) == 0 && l.entry != nil:
+		return true, l.overridden(theirs)
+	case len(theirs) > 0 && len(t.skips) > 0:
+		why = l.overridden(theirs)
+	case len(t.skips) > 0:
+		why = hint.With(fmt.Errorf("skipped by %s", strings.Join(t.skips, ", ")),
+			"to budget it, remove that file and run: touch "+shellescape.Quote(t.stock.Path))
+	case !t.stock.Exists:
+		if why = l.unstaged(ctx); why == nil {
+			return true, nil
+		}
+	default:
+		return false, nil
+	}
+	if l.entry != nil {
+		l.Skipped = why
+	} else if t.ours() {
+		l.listFiles()
+		l.Warnings = append(l.Warnings, fmt.Errorf("its running pods keep their values: %w", why))
+	}
+	if t.ours() && (l.entry == nil || len(t.skips) > 0) {
+		l.Next = &plan.Action{Purpose: plan.Follow, Done: "removed " + t.copy.Path + " and its marker", Do: func(context.Context) error {
+			return l.withdraw(time.Now())
+		}}
+	}
+	return true, nil
+}
+
+// unstaged says why stock is missing. It returns nil for a budget that is
+// being recorded ahead of k3s's first start.
+func (l *look) unstaged(ctx context.Context) error {
+	path := l.tree.stock.Path
+	if _, err := os.Stat(l.Host.Manifests); err != nil && l.Offline && l.entry != nil {
+		l.Waiting = "k3s's first start"
+		l.Warnings = append(l.Warnings, hint.With(fmt.Errorf("k3s has not written %s yet", path), "the agent makes the copy once k3s has started"))
+		return nil
+	}
+	missing := fmt.Errorf("%s is missing", path)
+	if l.API != nil {
+		deployed, err := kube.List[metav1.PartialObjectMetadata](ctx, l.API, kube.Addons.In(metav1.NamespaceSystem), kube.Selector{})
+		if err != nil || len(deployed) == 0 {
+			missing = fmt.Errorf("%w: %w", plan.ErrNotYet, missing)
+		}
+	}
+	return hint.With(missing, "k3s writes it at every start, unless the addon is disabled")
+}
+
+// override is someone else's manifest for the addon.
+type override struct {
+	path    string
+	objects object.Objects
+}
+
+// overrides finds the files that declare the addon's Deployment, and those that
+// share its Addon name: two active files of one name delete each other's objects.
+func (l *look) overrides() []override {
+	var found []override
+	for _, path := range l.tree.others {
+		// A file that cannot be read or decoded is one that k3s does not apply either.
+		file, _ := disk.Read(path)
+		sameName := addonName(path) == addonName(l.addon.Stock)
+		if !sameName && (!bytes.Contains(file.Data, []byte("Deployment")) || !bytes.Contains(file.Data, []byte(l.addon.Name))) {
+			continue
+		}
+		if objects, _ := object.Decode(file.Data); sameName || objects.Find(l.deployment()) != nil {
+			found = append(found, override{path, objects})
+		}
+	}
+	return found
+}
+
+// overridden names someone else's files, and gives the steps that return the
+// addon to stock with no object deleted.
+func (l *look) overridden(theirs []override) error {
+	stock := l.declare(l.tree.stock.Data).objects
+	name := addonName(l.addon.Stock)
+	var files, words, extras []string
+	for _, o := range theirs {
+		files = append(files, o.path)
+		if addonName(o.path) == name {
+			for _, ref := range o.objects.Without(stock) {
+				extras = append(extras, ref.String())
+			}
+		}
+	}
+	files = append(files, l.tree.skips...)
+	for _, file := range files {
+		words = append(words, shellescape.Quote(file))
+	}
+	steps := []string{"to move over with no object deleted, put your requests and limits in the budget; other edits will be lost."}
+	if len(extras) > 0 {
+		steps = append(steps, fmt.Sprintf("First copy %s into %s, and wait for k3s to apply it.",
+			strings.Join(extras, ", "), filepath.Join(l.Host.Manifests, name+"-extra.yaml")))
+	}
+	steps = append(steps, "Then run, as root on each server:")
+	for _, o := range stock {
+		if o.Ref.Type.Kind == "Service" {
+			// k3s takes over another Addon's objects by trying to create them,
+			// which a Service with a fixed IP refuses. The label makes it k3s's own.
+			steps = append(steps, fmt.Sprintf("  kubectl -n %s label --overwrite service %s objectset.rio.cattle.io/hash=%x",
+				shellescape.Quote(o.Ref.Namespace), shellescape.Quote(o.Ref.Name), sha1.Sum([]byte("k3s.cattle.io/v1, Kind=Addon"+name+metav1.NamespaceSystem))))
+		}
+	}
+	steps = append(steps,
+		"  mv --backup=numbered -t ~ "+strings.Join(words, " "),
+		fmt.Sprintf(`  kubectl -n kube-system patch addon %s --type=merge -p '{"spec":{"checksum":""}}'`, name),
+		"  touch "+shellescape.Quote(l.tree.stock.Path),
+		"and, once k3s has applied stock (15 s), k3s-budget apply.")
+	return hint.With(fmt.Errorf("overridden by hand in %s", strings.Join(files, ", ")), strings.Join(steps, "\n"))
+}

@@ -1,0 +1,187 @@
+// Package addon budgets k3s's packaged addons. It puts a marker and an owned
+// copy into the manifests folder, and lets k3s's deploy loop apply them.
+package addon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/k3s-budget/k3s-budget/addons"
+	"github.com/k3s-budget/k3s-budget/internal/budget"
+	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/host/disk"
+	"github.com/k3s-budget/k3s-budget/internal/host/k3s"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/object"
+	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
+	"github.com/k3s-budget/k3s-budget/internal/plan"
+)
+
+// Route is the plan.Route of the packaged addons.
+type Route struct {
+	// Host is nil on a machine that is no k3s server.
+	Host *k3s.Host
+	// API is nil while the cluster is away.
+	API      *kube.Client
+	StateDir string
+	// Offline lets stock be trusted without k3s as the witness.
+	Offline bool
+}
+
+// look is one comparison of an addon with its goal.
+type look struct {
+	*Route
+	*plan.Change
+	addon addons.Addon
+	tree  *tree
+	// ack is nil while the cluster is away.
+	ack *ack
+
+	// entry is what the copy should carry; nil when there should be no copy.
+	entry *budget.Entry
+	// base is the stock to build on, and target the file that k3s should apply.
+	base, target []byte
+	// decoded holds the files that this look has decoded, by their content.
+	decoded map[string]object.Objects
+}
+
+// Look implements plan.Route.
+func (r *Route) Look(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
+	addon := addonOf(goal.Name)
+	l := &look{Route: r, addon: addon, decoded: map[string]object.Objects{}}
+	l.Change = &plan.Change{Goal: goal, Owner: owner.Owner{Kind: owner.Manifest, Name: addonName(addon.Stock)}}
+	l.Watch = []kube.Ref{l.deployment(), addonRef(addon)}
+	if r.API != nil {
+		// In this order, a Deployment is never older than the acknowledgement.
+		var err error
+		if l.ack, err = readAck(ctx, r.API, addon); err != nil {
+			return nil, err
+		}
+		if l.Live, err = kube.Get[workload.Workload](ctx, r.API, l.deployment()); err != nil {
+			return nil, err
+		}
+	}
+	if r.Host == nil {
+		l.fromAfar()
+		return l.Change, nil
+	}
+	if l.tree, l.Refusal = readTree(r.Host.Manifests, r.StateDir, addon); l.Refusal != nil {
+		return l.Change, nil
+	}
+	if err := l.decide(ctx); errors.Is(err, kube.ErrAway) {
+		return nil, err
+	} else if err != nil {
+		l.Refusal, l.Next = err, nil
+	}
+	return l.Change, nil
+}
+
+func (l *look) deployment() kube.Ref {
+	return kube.Deployments.Named(metav1.NamespaceSystem, l.addon.Name)
+}
+
+// fromAfar compares without the files.
+func (l *look) fromAfar() {
+	if l.Live == nil {
+		l.Skipped = fmt.Errorf("the cluster has no %s", l.deployment())
+		return
+	}
+	if l.Goal.Entry != nil || l.Goal.Previous != nil {
+		l.Manual = hint.With(errors.New("its manifest is a file on the k3s servers"), "run this command on one of them")
+	}
+	l.Wanted, l.Refusal = l.Live.Resolve(l.Goal.Entry)
+	l.Now, l.Planned = l.Live.Values(l.Wanted), l.Live.With(l.Wanted)
+}
+
+// decide fills in the change. Any error but an absent cluster is its refusal.
+func (l *look) decide(ctx context.Context) error {
+	l.entry = l.Goal.Entry
+	if l.entry == nil && !l.tree.ours() && !l.Goal.Moving {
+		l.tidy()
+		return nil
+	}
+	if aside, err := l.standAside(ctx); aside || err != nil {
+		return err
+	}
+	if l.entry == nil && l.Goal.Parting && l.tree.surges() {
+		l.entry = l.parting()
+	}
+	proven, err := l.chooseBase(ctx)
+	if err != nil {
+		return err
+	}
+	holder, err := l.holder(ctx)
+	if err != nil {
+		return err
+	}
+	if holder.newer && l.entry == nil && l.tree.copy.Exists {
+		// Lifting the marker would make k3s apply our older stock.
+		l.entry = l.parting()
+	}
+	l.target = l.base
+	if l.entry != nil {
+		if l.target, err = l.addon.Copy(l.base, l.entry); err != nil {
+			return err
+		}
+	}
+	if err := l.describe(ctx); err != nil {
+		return err
+	}
+	switch {
+	case holder.newer:
+		return l.yield(holder, proven)
+	case !proven:
+		return l.prove(ctx, holder)
+	default:
+		return l.converge(ctx, holder)
+	}
+}
+
+func (l *look) parting() *budget.Entry {
+	return &budget.Entry{Name: l.addon.Name, Values: budget.Values{}, Rollout: budget.Parting}
+}
+
+// converge picks the next step once stock is trusted and no newer server has a say.
+func (l *look) converge(ctx context.Context, holder holder) error {
+	switch {
+	case len(l.Files) > 0 && l.outdated() && l.othersTurn() && !holder.older:
+		// That server may be applying its old copy. Were ours applied at the same
+		// time, the Addon could name one file and the objects come from the other.
+		l.Waiting = "server " + l.ack.server + " to apply its copy"
+	case len(l.Files) > 0:
+		l.Next = l.writeFiles()
+	case l.ack == nil:
+	case l.acknowledged():
+		if l.Live == nil || !l.Now.Equal(l.Wanted) {
+			l.repairDrift()
+		}
+	case l.asked():
+		return l.await(ctx, l.active())
+	default:
+		return l.winBack(holder)
+	}
+	if l.Next == nil {
+		l.tidy()
+	}
+	return nil
+}
+
+// outdated reports whether the copy was made from another stock.
+func (l *look) outdated() bool {
+	return l.tree.header.Stock != "" && l.tree.header.Stock != disk.Sum(l.base)
+}
+
+// active is the file that k3s applies as the folder stands.
+func (l *look) active() disk.File {
+	if l.tree.copy.Exists {
+		return l.tree.copy
+	}
+	return l.tree.stock
+}
+
+// acknowledged reports whether k3s has applied the target.
+func (l *look) acknowledged() bool { return l.ack != nil && l.ack.checksum == disk.Sum(l.target) }

@@ -1,0 +1,172 @@
+package addon
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/host/disk"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/plan"
+)
+
+// holder is the server whose file is in force, as it ranks against this one.
+// Every server applies its own files, and the last writer wins.
+type holder struct {
+	name, version string
+	// other is set when it is known not to be this server.
+	other        bool
+	newer, older bool
+	// senior is a server that runs a newer k3s than this one, or "".
+	senior string
+}
+
+func (l *look) holder(ctx context.Context) (holder, error) {
+	if l.ack == nil || l.ack.checksum == disk.Sum(l.active().Data) {
+		return holder{}, nil
+	}
+	h, err := l.rank(ctx)
+	// There is nothing to yield to a server that has applied the very file we would write.
+	h.newer = h.newer && l.ack.checksum != l.copySum(l.base, l.entry) && (l.entry != nil || l.ack.checksum != disk.Sum(l.base))
+	return h, err
+}
+
+func (l *look) rank(ctx context.Context) (holder, error) {
+	h := holder{name: l.ack.server}
+	if h.name == l.Host.Node {
+		return h, nil
+	}
+	servers, err := kube.List[corev1.Node](ctx, l.API, kube.Nodes.In(""), kube.Selector{Labels: "node-role.kubernetes.io/control-plane"})
+	if err != nil {
+		return h, err
+	}
+	versions := map[string]string{}
+	for _, node := range servers {
+		versions[node.Name] = node.Status.NodeInfo.KubeletVersion
+	}
+	own, listed := versions[l.Host.Node]
+	for _, node := range servers {
+		if compareVersions(versions[node.Name], own) > 0 {
+			h.senior = node.Name
+		}
+	}
+	// With the writer unknown, any newer server may be it.
+	h.name = cmp.Or(h.name, h.senior)
+	// A lone server that goes by another name than we worked out is still us.
+	h.other = h.name != "" && (listed || len(servers) > 1)
+	h.version = versions[h.name]
+	order := compareVersions(h.version, own)
+	h.newer = h.other && order > 0
+	// A server that has left the cluster defends nothing.
+	h.older = h.other && (order < 0 || listed && h.version == "")
+	return h, nil
+}
+
+// compareVersions orders k3s releases such as v1.34.3+k3s2. One that cannot be
+// read ranks equal, which errs toward writing nothing.
+func compareVersions(a, b string) int {
+	x, errA := version.ParseSemantic(a)
+	y, errB := version.ParseSemantic(b)
+	switch {
+	case errA != nil || errB != nil:
+		return 0
+	case x.LessThan(y):
+		return -1
+	case y.LessThan(x):
+		return 1
+	}
+	// Length first, so that k3s10 follows k3s9.
+	return cmp.Or(cmp.Compare(len(x.BuildMetadata()), len(y.BuildMetadata())), cmp.Compare(x.BuildMetadata(), y.BuildMetadata()))
+}
+
+// yield leaves the addon to a newer server. Our copy still takes a new budget,
+// for this server's next start, but keeps its time so that k3s does not notice.
+func (l *look) yield(h holder, proven bool) error {
+	behind := hint.With(fmt.Errorf("server %s runs a newer k3s (%s) and has applied its own %s", h.name, h.version, l.addon.Stock),
+		"run k3s-budget and its agent on "+h.name+", or finish upgrading this server")
+	// A newer server whose own copy carries the budget is at no fault.
+	carried := l.Live != nil && l.Now.Equal(l.Wanted) && l.ack.checksum != disk.Sum(l.base)
+	switch {
+	case l.othersTurn():
+		l.Waiting = "server " + h.name + " to apply its copy"
+	case l.Goal.Insist && carried && l.Goal.Entry.Equal(l.Goal.Previous):
+	case l.Goal.Insist:
+		return behind
+	case l.Goal.Moving:
+		l.Waiting = "server " + h.name + " to make the change"
+	case !carried:
+		l.Rival = behind
+	}
+	if t := l.tree; proven && t.copy.Exists && len(l.Files) > 0 {
+		l.Edits = nil
+		l.Next = &plan.Action{Purpose: plan.Follow, Done: "wrote " + t.copy.Path + " for the next start of k3s", Do: func(context.Context) error {
+			return l.adopt(t.copy.Modified, func() error { return nil })
+		}}
+	}
+	return nil
+}
+
+// winBack decides what to do when our files are right but not in force.
+func (l *look) winBack(h holder) error {
+	if !h.other {
+		l.Next = l.askAgain("it had applied something else")
+		return nil
+	}
+	if !l.ack.requested.IsZero() {
+		l.Waiting = "server " + h.name + " to apply its copy"
+		if !l.othersTurn() {
+			l.Next = l.askAgain("server " + h.name + " has not answered its own request")
+		}
+		return nil
+	}
+	rival := l.rival(h)
+	switch ours := h.older || l.ack.checksum == disk.Sum(l.base); {
+	case ours && h.senior != "" && !l.Goal.Insist && recent(l.ack.applied, patience):
+		// Our copy would only cost one more rollout on the way to the newer one.
+		l.Rival, l.Waiting = rival, "server "+h.senior+", which runs a newer k3s, to apply its copy"
+	case ours || l.Goal.Insist:
+		l.Rival = rival
+		l.Next = l.askAgain(rival.Error())
+	case l.Goal.Moving:
+		l.Waiting = "server " + h.name + " to apply the same file"
+	default:
+		l.Rival = rival
+	}
+	return nil
+}
+
+func (l *look) rival(h holder) error {
+	return hint.With(fmt.Errorf("server %s (%s) has applied its own %s", h.name, cmp.Or(h.version, "no longer in the cluster"), l.addon.Stock),
+		"run the k3s-budget agent on every server, and give all the same k3s version and settings")
+}
+
+// applying is how long k3s may take from a file's Deployment to its Addon.
+const applying = 10 * time.Second
+
+// repairDrift has the acknowledged file applied again, unless what looks like
+// drift is another server in the middle of an apply. A request would then make
+// that k3s fail its pass, and apply every manifest again at its next poll.
+func (l *look) repairDrift() {
+	if l.Live != nil {
+		var last metav1.ManagedFieldsEntry
+		for _, fields := range l.Live.ManagedFields {
+			wroteSpec := fields.Time != nil && fields.FieldsV1 != nil && strings.Contains(string(fields.FieldsV1.Raw), `"f:spec"`)
+			// Times are whole seconds, and a tie goes to whoever is not k3s.
+			if wroteSpec && (last.Time == nil || last.Time.Before(fields.Time) || last.Time.Equal(fields.Time) && strings.HasPrefix(last.Manager, deployManager)) {
+				last = fields
+			}
+		}
+		if server, ok := strings.CutPrefix(last.Manager, deployManager); ok && recent(last.Time.Time, applying) {
+			l.Waiting = "server " + server + " to finish applying " + l.addon.Stock
+			return
+		}
+	}
+	l.Next = l.askAgain("the live Deployment had drifted")
+}

@@ -1,0 +1,173 @@
+package addon
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/k3s-budget/k3s-budget/internal/budget"
+	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/host/disk"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/object"
+	"github.com/k3s-budget/k3s-budget/internal/plan"
+)
+
+// k3s rewrites stock in place, so a full disk can leave it cut short, and k3s
+// deletes the objects that drop out of a file. Content cannot tell a cut from
+// an upgrade. But the deploy loop starts only after staging has succeeded, so
+// an answer from it is the witness that stock is whole.
+
+// quiet is how long stock must have been left alone to be trusted offline.
+const quiet = time.Second
+
+// closing is the object that ends each stock file. With nothing to compare a
+// file with and no witness, its absence is the only sign of a cut.
+var closing = map[string]kube.Ref{
+	budget.CoreDNS:   kube.Kind{Kind: "Service"}.Named(metav1.NamespaceSystem, "kube-dns"),
+	budget.LocalPath: kube.ConfigMaps.Named(metav1.NamespaceSystem, "local-path-config"),
+}
+
+// chooseBase picks the stock to build on, and reports whether it may be written from.
+func (l *look) chooseBase(ctx context.Context) (proven bool, err error) {
+	t := l.tree
+	l.base = t.stock.Data
+	if t.header.Stock == disk.Sum(l.base) || t.trusted.Exists && bytes.Equal(t.trusted.Data, l.base) {
+		return l.ack != nil || l.Offline || t.ours(), nil
+	}
+	if flaw := l.flaw(); flaw != "" {
+		err := hint.With(fmt.Errorf("%s %s", t.stock.Path, flaw), "free disk space if it is short, and restart k3s to write the file again")
+		if l.entry == nil || l.entry.Rollout == budget.Parting || !t.restorable() {
+			return false, err
+		}
+		l.base, l.Warnings = t.trusted.Data, append(l.Warnings, err)
+		return true, nil
+	}
+	if l.Offline {
+		return true, l.awaitQuiet(ctx)
+	}
+	if proven, err = l.witnessed(ctx); proven || err != nil {
+		return proven, err
+	}
+	if l.entry != nil && t.restorable() && !l.isCopy(t.copy.Data, t.trusted.Data, t.header.Entry) {
+		// k3s can vouch only by applying a sound copy, so that is restored first.
+		l.base = t.trusted.Data
+		return true, nil
+	}
+	return false, nil
+}
+
+// flaw says what shows that a stock file not seen before is damaged, or "".
+func (l *look) flaw() string {
+	t := l.tree
+	if len(l.base) == 0 || bytes.HasPrefix(t.trusted.Data, l.base) {
+		return "is cut short"
+	}
+	objects, err := l.decode(l.base)
+	if err != nil {
+		return "is damaged: " + err.Error()
+	}
+	needed := object.Objects{{Ref: l.deployment()}}
+	if l.ack == nil {
+		known, _ := l.decode(t.trusted.Data) // It decoded when it was trusted.
+		needed = append(needed, known...)
+		if ref, ok := closing[l.addon.Name]; ok && !t.trusted.Exists {
+			needed = append(needed, object.Object{Ref: ref})
+		}
+	}
+	if missing := needed.Without(objects); len(missing) > 0 {
+		return fmt.Sprintf("may be cut short, as it has no %s", missing[0])
+	}
+	return ""
+}
+
+func (l *look) awaitQuiet(ctx context.Context) error {
+	select {
+	case <-time.After(min(quiet, quiet-time.Since(l.tree.stock.Modified))):
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	again, err := disk.Read(l.tree.stock.Path)
+	if err == nil && !bytes.Equal(again.Data, l.base) {
+		err = hint.With(fmt.Errorf("%w: %s is being written", plan.ErrNotYet, again.Path), "try again in a moment")
+	}
+	return err
+}
+
+func (l *look) isCopy(file, stock []byte, entry *budget.Entry) bool {
+	return entry != nil && l.copySum(stock, entry) == disk.Sum(file)
+}
+
+// copySum is the checksum of a copy, or of nothing that k3s could have applied.
+func (l *look) copySum(stock []byte, entry *budget.Entry) string {
+	if entry != nil {
+		if made, err := l.addon.Copy(stock, entry); err == nil {
+			return disk.Sum(made)
+		}
+	}
+	return "none"
+}
+
+// witnessed reports whether k3s has applied this stock, here or as another
+// server's copy of it, or has answered the request that prove made.
+func (l *look) witnessed(ctx context.Context) (bool, error) {
+	if l.ack == nil {
+		return false, nil
+	}
+	fromBase := func(e *budget.Entry) bool { return l.ack.checksum == l.copySum(l.base, e) }
+	if l.ack.checksum == disk.Sum(l.base) || slices.ContainsFunc([]*budget.Entry{l.entry, l.Goal.Previous, l.parting()}, fromBase) {
+		return true, nil
+	}
+	if !l.tree.copy.Exists || l.ack.checksum != disk.Sum(l.tree.copy.Data) || !bytes.Equal(l.tree.asked.Data, l.question()) {
+		return false, nil
+	}
+	writer, err := l.rank(ctx)
+	return !writer.other, err
+}
+
+// question identifies this writing of stock. The time is part of it, as a full
+// disk may cut the same file at the same byte twice.
+func (l *look) question() []byte {
+	return fmt.Appendf(nil, "%s %d\n", disk.Sum(l.tree.stock.Data), l.tree.stock.Modified.UnixNano())
+}
+
+// prove has k3s apply the present copy again, to learn that staging is over.
+func (l *look) prove(ctx context.Context, h holder) error {
+	t := l.tree
+	switch {
+	case l.ack == nil:
+		l.Waiting = "the cluster, to confirm that " + t.stock.Path + " is whole"
+	case !t.copy.Exists && t.marker.Exists:
+		return hint.With(fmt.Errorf("%s is missing, and k3s has not applied the present %s", t.copy.Path, t.stock.Path),
+			"remove "+t.marker.Path+" and restart k3s")
+	case l.othersTurn() && !h.older:
+		// Two servers that both need a witness must not take the request from each other.
+		l.Waiting = "server " + l.ack.server + " to apply its copy"
+	case !t.copy.Exists && l.ownRequest():
+		return l.await(ctx, t.stock)
+	case !t.copy.Exists && h.other && (h.older || l.Goal.Insist):
+		// This k3s has applied stock at its start, so it can vouch by doing that again.
+		l.Rival = l.rival(h)
+		l.Next = l.askAgain(l.Rival.Error())
+	case !t.copy.Exists && l.Goal.Moving && !l.Goal.Insist:
+		l.Waiting = "k3s to apply the change from another server"
+	case !t.copy.Exists && h.other:
+		l.Rival = l.rival(h)
+	case !t.copy.Exists:
+		return hint.With(fmt.Errorf("%w: it has not applied the present %s", plan.ErrNotYet, t.stock.Path),
+			"try again in 15 s; if this stays, see kubectl -n kube-system describe addon "+addonName(t.stock.Path)+", or restart k3s")
+	case l.asked() && bytes.Equal(t.asked.Data, l.question()):
+		return l.await(ctx, t.copy)
+	default:
+		l.Next = l.askAgain("its answer confirms that the new " + l.addon.Stock + " is whole")
+		ask := l.Next.Do
+		l.Next.Purpose, l.Next.Do = plan.Follow, func(ctx context.Context) error {
+			return disk.WriteAfter(t.asked.Path, l.question(), time.Now(), func() error { return ask(ctx) })
+		}
+	}
+	return nil
+}

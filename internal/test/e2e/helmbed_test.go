@@ -1,0 +1,140 @@
+package e2e
+
+import (
+	"compress/gzip"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/k3s-budget/k3s-budget/internal/test/testbed"
+)
+
+// handRelease is a release that an operator has installed, in a namespace of its own name.
+type handRelease struct {
+	*server
+	name, chart, tool string
+	// bin is the product's whole PATH. Its helm notes its process ID, and then becomes the real one.
+	bin string
+}
+
+func (s *server) installByHand(tool, name, chart string, flags ...string) *handRelease {
+	s.t.Helper()
+	r := &handRelease{s, name, filepath.Join("../../../testdata/charts", chart), testbed.Tool(s.t, tool), s.t.TempDir()}
+	script := fmt.Sprintf("#!/bin/sh\necho $$ >>'%s/runs'\nexec '%s' \"$@\"\n", r.bin, r.tool)
+	// Only another process may hold the script open for writing, or a parallel test's fork could make it busy.
+	must(s.t, exec.Command("sh", "-c", `printf %s "$1" >"$2/helm" && chmod +x "$2/helm" && : >"$2/runs"`, "sh", script, r.bin).Run())
+	r.helm(append([]string{"install", name, r.chart, "--create-namespace", "--no-hooks"}, flags...)...)
+	return r
+}
+
+func (r *handRelease) tryHelm(args ...string) (string, error) {
+	cmd := exec.Command(r.tool, append([]string{"--kubeconfig", r.Kubeconfig, "-n", r.name}, args...)...)
+	cmd.Env = []string{"HOME=" + r.bin}
+	out, err := cmd.CombinedOutput()
+	return string(out), err
+}
+
+func (r *handRelease) helm(args ...string) {
+	r.t.Helper()
+	if out, err := r.tryHelm(args...); err != nil {
+		r.t.Fatalf("helm %v: %v\n%s", args, err, out)
+	}
+}
+
+func (r *handRelease) upgrade(flags ...string) {
+	r.t.Helper()
+	r.helm(append([]string{"upgrade", r.name, r.chart, "--no-hooks"}, flags...)...)
+}
+
+// start gives the product settings that would lead helm astray, were they passed on.
+func (r *handRelease) start(args ...string) *process {
+	r.t.Helper()
+	env := []string{"PATH=" + r.bin, "TMPDIR=" + r.bin, "HELM_DRIVER=memory", "HELM_KUBECONTEXT=absent", "KUBECONFIG=" + filepath.Join(r.bin, "absent")}
+	return startProgram(r.t, "env", slices.Concat(env, []string{binary(), "--root", r.Root}, args)...)
+}
+
+func (r *handRelease) run(code int, args ...string) *process {
+	r.t.Helper()
+	return r.start(args...).exits(code)
+}
+
+// runs lists the process IDs of the helms that the product has started.
+func (r *handRelease) runs() []string {
+	text, err := os.ReadFile(filepath.Join(r.bin, "runs"))
+	must(r.t, err)
+	return strings.Fields(string(text))
+}
+
+func (r *handRelease) kubectl(args ...string) string {
+	r.t.Helper()
+	return r.Kubectl(append([]string{"-n", r.name}, args...)...)
+}
+
+// resources describes the containers of some Deployments.
+func (r *handRelease) resources(names ...string) string {
+	r.t.Helper()
+	var all []string
+	for _, name := range names {
+		d, err := r.Client.AppsV1().Deployments(r.name).Get(r.t.Context(), name, metav1.GetOptions{})
+		must(r.t, err)
+		for _, c := range d.Spec.Template.Spec.Containers {
+			text, err := json.Marshal(c.Resources)
+			must(r.t, err)
+			all = append(all, strings.ReplaceAll(string(text), `"`, ""))
+		}
+	}
+	return strings.Join(all, " ")
+}
+
+func (r *handRelease) secrets() []corev1.Secret {
+	r.t.Helper()
+	list, err := r.Client.CoreV1().Secrets(r.name).List(r.t.Context(), metav1.ListOptions{LabelSelector: "owner=helm"})
+	must(r.t, err)
+	revision := func(s corev1.Secret) int { n, _ := strconv.Atoi(s.Labels["version"]); return n }
+	slices.SortFunc(list.Items, func(a, b corev1.Secret) int { return revision(a) - revision(b) })
+	return list.Items
+}
+
+// latest is the newest revision's number and status.
+func (r *handRelease) latest() string {
+	secrets := r.secrets()
+	labels := secrets[len(secrets)-1].Labels
+	return labels["version"] + " " + labels["status"]
+}
+
+// values returns the operator's values and the chart's defaults, as the newest revision stores them.
+func (r *handRelease) values() (user, defaults string) {
+	r.t.Helper()
+	secrets := r.secrets()
+	text, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, strings.NewReader(string(secrets[len(secrets)-1].Data["release"]))))
+	must(r.t, err)
+	var release struct {
+		Config json.RawMessage
+		Chart  struct{ Values json.RawMessage }
+	}
+	must(r.t, json.NewDecoder(text).Decode(&release))
+	return string(release.Config), string(release.Chart.Values)
+}
+
+// withEachHelm runs a test on a cluster of its own for each major version.
+func withEachHelm(t *testing.T, test func(s *server, tool string)) {
+	t.Parallel()
+	for _, tool := range []string{"helm3", "helm4"} {
+		t.Run(tool, func(t *testing.T) { test(newServer(t), tool) })
+	}
+}
+
+// part runs some of a test under its own name, on the same cluster.
+func (s *server) part(name string, test func(s *server)) {
+	s.t.(*testing.T).Run(name, func(t *testing.T) { test(&server{t, s.Cluster, s.Server}) })
+}

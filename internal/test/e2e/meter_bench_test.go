@@ -1,0 +1,84 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/k3s-budget/k3s-budget/internal/test/testbed"
+)
+
+var meter = sync.OnceValue(func() string {
+	path := filepath.Join(buildDir, "meter")
+	if out, err := exec.Command("go", "build", "-o", path, "../testbed/meter").CombinedOutput(); err != nil {
+		panic(fmt.Sprintf("build: %v\n%s", err, out))
+	}
+	return path
+})
+
+// contender is a command line, with the exit code that shows it did its work.
+type contender struct {
+	code int
+	args []string
+}
+
+func (s *server) ours(code int, args ...string) contender {
+	return contender{code, append([]string{binary(), "--root", s.Root}, args...)}
+}
+
+func (s *server) kubectlPeer(code int, args ...string) contender {
+	return contender{code, append([]string{testbed.Tool(s.t, "kubectl"), "--kubeconfig", s.Kubeconfig}, args...)}
+}
+
+// measure runs the command once, and returns wall ms, CPU ms and peak MiB.
+func (c contender) measure(b *testing.B, home string) [3]float64 {
+	b.Helper()
+	var stderr strings.Builder
+	cmd := exec.Command(meter(), c.args...)
+	cmd.Env, cmd.Stderr = []string{"HOME=" + home, "PATH=" + os.Getenv("PATH")}, &stderr
+	out, err := cmd.Output()
+	var code int
+	var wall, cpu, rss float64
+	if err == nil {
+		_, err = fmt.Sscan(string(out), &code, &wall, &cpu, &rss)
+	}
+	if err != nil || code != c.code {
+		b.Fatalf("%v: exit code %d, %v\n%s", c.args, code, err, &stderr)
+	}
+	return [3]float64{wall / 1e6, cpu / 1e6, rss / 1024}
+}
+
+// race runs the two in turn, and reports their medians and the ratios. A first
+// round that does not count fills the page cache and kubectl's discovery cache.
+func race(b *testing.B, ours, peer contender) {
+	b.Helper()
+	const rounds = 11
+	home := b.TempDir()
+	var samples [2][3][]float64
+	for round := range 1 + rounds {
+		for who, c := range []contender{ours, peer} {
+			for figure, value := range c.measure(b, home) {
+				if round > 0 {
+					samples[who][figure] = append(samples[who][figure], value)
+				}
+			}
+		}
+	}
+	for figure, unit := range []string{"wall-ms", "cpu-ms", "rss-MiB"} {
+		reportBeside(b, unit, median(samples[0][figure]), median(samples[1][figure]))
+	}
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+func reportBeside(b *testing.B, unit string, ours, peer float64) {
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(ours, unit)
+	b.ReportMetric(peer, unit+"-peer")
+	b.ReportMetric(ours/peer, unit+"-ratio")
+}

@@ -1,0 +1,32 @@
+package metrics
+
+import (
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/k3s-budget/k3s-budget/internal/budget"
+	"github.com/k3s-budget/k3s-budget/internal/fit"
+	"github.com/k3s-budget/k3s-budget/internal/plan"
+	"github.com/k3s-budget/k3s-budget/internal/usage"
+)
+
+func TestEveryReleasedSeriesRemains(t *testing.T) {
+	released, err := os.ReadFile("../../../testdata/formats/v1/metrics.txt")
+	if err != nil {
+		t.Fatal(err)
+	}
+	values := budget.Values{{Key: budget.RequestsCPU}: budget.Count(1), {Key: budget.RequestsMemory}: budget.Count(1)}
+	var p page
+	p.status(&plan.Status{Plan: &plan.Plan{Forecast: &fit.Forecast{Nodes: []fit.Totals{{}}}, Changes: []*plan.Change{{Now: values, Wanted: values}}}})
+	for _, r := range usage.Resources {
+		p.host([]usage.Point{{Key: usage.HostKey("n", usage.Host), Resource: r}})
+	}
+	served := regexp.MustCompile(`="[^"]*"`).ReplaceAllString(p.String(), "")
+	for series := range strings.FieldsSeq(string(released)) {
+		if !strings.Contains(served, "\n"+series+" ") {
+			t.Errorf("%s is not served", series)
+		}
+	}
+}

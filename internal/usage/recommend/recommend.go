@@ -1,0 +1,153 @@
+// Package recommend derives requests from measured use. It reads no file,
+// clock or cluster, and its advice is settled: once that is applied, the same
+// history brings no more.
+package recommend
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/k3s-budget/k3s-budget/internal/budget"
+	"github.com/k3s-budget/k3s-budget/internal/fit"
+	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/kube/units"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
+	"github.com/k3s-budget/k3s-budget/internal/usage"
+)
+
+// Facts are all that advice depends on.
+type Facts struct {
+	Budget *budget.Budget
+	// Dropped names the entries that are in force though Budget lacks them.
+	Dropped []string
+	Usage   *usage.Report
+	// Least is how long a series must have been seen.
+	Least usage.Span
+
+	Cluster     *fit.Cluster
+	Workloads   []*workload.Workload
+	LimitRanges []corev1.LimitRange
+	Quotas      []corev1.ResourceQuota
+	Relief      bool
+
+	// Node is the one whose reservation the budget sets, or "" on a workstation.
+	Node string
+	// Refused says, by entry, why apply would not take advice on it.
+	Refused map[string]error
+}
+
+// Advice is a budget, and how it came about.
+type Advice struct {
+	// Budget is the text of a whole file.
+	Budget  string
+	Changes []Change
+	// Notes say where use alone would have given other advice.
+	Notes    []string
+	Warnings []error
+	Usage    *usage.Report
+}
+
+// Change is one request, in millicores or bytes. Its Comment is the evidence.
+type Change struct {
+	budget.Edit
+	From, To int64
+	Use      usage.Stat
+}
+
+type adviser struct {
+	Facts
+	advice Advice
+	use    map[usage.Key]usage.Use
+	// unseen names what has too little history, and most is the longest that any of it has.
+	unseen []string
+	most   usage.Span
+}
+
+// From works out the advice.
+func From(facts Facts) (*Advice, error) {
+	a := &adviser{Facts: facts, use: map[usage.Key]usage.Use{}}
+	a.advice = Advice{Usage: facts.Usage, Warnings: slices.Clone(facts.Usage.Warnings)}
+	for _, row := range slices.Concat(facts.Usage.Hosts, facts.Usage.Containers) {
+		a.use[row.Key] = row.Use
+	}
+	subjects, err := a.subjects()
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range usage.Resources {
+		var pods []*pod
+		for _, s := range subjects {
+			pods = append(pods, a.podOf(s, r))
+		}
+		room := a.roomFor(pods, r)
+		// A raise can lift a pod over its init container, and so free another of its containers to be lowered.
+		for moved := true; moved; {
+			moved = false
+			for _, p := range pods {
+				moved = p.lower(room) || moved
+			}
+			for _, p := range pods {
+				moved = p.raise(room) || moved
+			}
+		}
+		for _, p := range pods {
+			a.collect(p.name, p.slots)
+		}
+		a.reserve(room, pods, r)
+	}
+	a.warnOfUnseen()
+
+	slices.SortStableFunc(a.advice.Changes, func(x, y Change) int { return strings.Compare(x.Entry, y.Entry) })
+	var edits []budget.Edit
+	for _, c := range a.advice.Changes {
+		edits = append(edits, c.Edit)
+	}
+	a.advice.Budget, err = facts.Budget.Rewrite(edits)
+	return &a.advice, err
+}
+
+func (a *adviser) note(name, text string) {
+	if note := name + ": " + text; !slices.Contains(a.advice.Notes, note) {
+		a.advice.Notes = append(a.advice.Notes, note)
+	}
+}
+
+// collect takes the outcome of an entry's slots.
+func (a *adviser) collect(name string, slots []*slot) {
+	for _, s := range slots {
+		if s.request != s.was {
+			edit := budget.Edit{Entry: name, Field: s.field, Value: valueOf(s.resource, s.request), Comment: s.evidence()}
+			a.advice.Changes = append(a.advice.Changes, Change{edit, s.was, s.request, s.use})
+		} else if s.bound != "" && !s.fixed && !s.suits(s.plain()) {
+			a.note(name, fmt.Sprintf("%s stays at %s, not %s: %s", s.field, s.resource.Requested(s.was), s.resource.Requested(s.plain()), s.bound))
+		}
+	}
+}
+
+// enough reports whether there is history to advise on, and remembers where there is not.
+func (a *adviser) enough(name string, stat usage.Stat) bool {
+	if stat.Seen >= a.Least {
+		return true
+	}
+	if a.most = max(a.most, stat.Seen); !slices.Contains(a.unseen, name) {
+		a.unseen = append(a.unseen, name)
+	}
+	return false
+}
+
+func (a *adviser) warnOfUnseen() {
+	const shown = 3
+	if len(a.unseen) == 0 {
+		return
+	}
+	names := strings.Join(a.unseen[:min(shown, len(a.unseen))], ", ")
+	if more := len(a.unseen) - shown; more > 0 {
+		names += " and " + units.Count(more, "other")
+	}
+	a.advice.Warnings = append(a.advice.Warnings, hint.With(
+		fmt.Errorf("too little history to advise on %s: at most %s, of the %s needed", names, a.most, a.Least),
+		"let the agent measure for longer, or pass --prometheus URL"))
+}

@@ -1,0 +1,53 @@
+package sampler
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+)
+
+func TestAKubeletThatHangsHoldsUpNoOther(t *testing.T) {
+	heard := make(chan struct{})
+	mux := http.NewServeMux()
+	for path, body := range map[string]string{
+		"/api/v1/namespaces/kube-system": `{}`,
+		"/api/v1/nodes":                  `{"items": [{"metadata": {"name": "down"}}, {"metadata": {"name": "up"}}]}`,
+		"/api/v1/nodes/up/proxy/stats/summary": `{"pods": [{"podRef": {"namespace": "web", "name": "p", "uid": "1"}, "containers": [
+			{"name": "app", "cpu": {"time": "2026-01-05T10:00:00Z", "usageCoreNanoSeconds": 5}, "memory": {"workingSetBytes": 4096}}]}]}`,
+		"/api/v1/namespaces/web/pods/p": `{"metadata": {"namespace": "web", "ownerReferences": [{"kind": "Job", "name": "backup-29461320", "controller": true}]}}`,
+	} {
+		mux.HandleFunc(path, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, body) })
+	}
+	mux.HandleFunc("/api/v1/nodes/down/", func(w http.ResponseWriter, r *http.Request) {
+		select {
+		case <-heard:
+		case <-r.Context().Done():
+		}
+		w.WriteHeader(http.StatusBadGateway)
+	})
+	server := httptest.NewServer(mux)
+	defer server.Close()
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	text := fmt.Appendf(nil, "{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: %q}}]}", server.URL)
+	if err := os.WriteFile(kubeconfig, append([]byte("# test\n"), text...), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	api, err := kube.Connect(t.Context(), kubeconfig)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	err = new(Sampler).Sample(t.Context(), api, func(r Reading) {
+		if got = append(got, fmt.Sprint(r.Node, r.Points, r.Err != nil)); r.Node == "up" {
+			close(heard)
+		}
+	})
+	if want := "[up[{{web CronJob backup app} memory 4096}] false down[] true]"; fmt.Sprint(got) != want || err != nil {
+		t.Errorf("got %v, %v", got, err)
+	}
+}
