@@ -4,7 +4,6 @@ package fit
 
 import (
 	"context"
-	"maps"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -133,13 +132,7 @@ func Read(ctx context.Context, api *kube.Client) (*Cluster, error) {
 		return err
 	})
 	group.Go(func() error {
-		return api.EachLeanPod(ctx, func(pod *corev1.Pod) { c.Pods = append(c.Pods, NewPod(trim(pod))) })
+		return api.EachPod(ctx, "", "", func(pod *corev1.Pod) { c.Pods = append(c.Pods, NewPod(trim(pod))) })
 	})
 	return c, group.Wait()
-}
-
-// trim drops other people's annotations, which can hold a copy of the whole pod.
-func trim(pod *corev1.Pod) *corev1.Pod {
-	maps.DeleteFunc(pod.Annotations, func(key, _ string) bool { return key != resize.Annotation })
-	return pod
 }

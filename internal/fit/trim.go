@@ -1,0 +1,44 @@
+package fit
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/k3s-budget/k3s-budget/internal/kube/resize"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
+)
+
+// trim drops the bulk of a pod that neither the scheduler nor a resize reads,
+// since a snapshot holds every pod of the cluster.
+func trim(pod *corev1.Pod) *corev1.Pod {
+	note, lowered := pod.Annotations[resize.Annotation]
+	pod.ManagedFields, pod.Annotations = nil, nil
+	if lowered {
+		pod.Annotations = map[string]string{resize.Annotation: note}
+	}
+	pod.Spec.Volumes = only(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.Projected == nil && v.ConfigMap == nil && v.Secret == nil && v.DownwardAPI == nil && v.EmptyDir == nil && v.HostPath == nil
+	})
+	for _, c := range workload.Containers(&pod.Spec) {
+		*c = corev1.Container{
+			Name: c.Name, Resources: c.Resources, ResizePolicy: c.ResizePolicy, RestartPolicy: c.RestartPolicy,
+			Ports: only(c.Ports, func(p corev1.ContainerPort) bool { return p.HostPort != 0 }),
+		}
+	}
+	for _, statuses := range [][]corev1.ContainerStatus{pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses} {
+		for i := range statuses {
+			s := &statuses[i]
+			s.Image, s.ImageID, s.ContainerID, s.VolumeMounts, s.User = "", "", "", nil, nil
+		}
+	}
+	return pod
+}
+
+// only returns the items to keep in a new slice, which holds no memory for the others.
+func only[T any](items []T, keep func(T) bool) (kept []T) {
+	for _, item := range items {
+		if keep(item) {
+			kept = append(kept, item)
+		}
+	}
+	return kept
+}
