@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -43,7 +44,7 @@ func stepOf(c *plan.Change, undoing bool) (step fit.Step, moves bool) {
 }
 
 // forecast puts the plan's changes in an order that fits, and notes what does not.
-func forecast(p *plan.Plan, now *fit.Cluster) {
+func forecast(ctx context.Context, p *plan.Plan, now *fit.Cluster) (err error) {
 	var steps []fit.Step
 	var batches [][]*plan.Change
 	for _, c := range p.Changes {
@@ -51,7 +52,9 @@ func forecast(p *plan.Plan, now *fit.Cluster) {
 			steps, batches = append(steps, step), append(batches, p.Batch(c))
 		}
 	}
-	p.Forecast = now.Forecast(steps)
+	if p.Forecast, err = now.Forecast(ctx, steps); err != nil {
+		return err
+	}
 	var ordered []*plan.Change
 	for _, verdict := range p.Forecast.Verdicts {
 		batch := batches[verdict.Step]
@@ -81,6 +84,7 @@ func forecast(p *plan.Plan, now *fit.Cluster) {
 		p.Warnings = append(p.Warnings, hint.With(fmt.Errorf("the roomiest node will have %s of CPU left, and an install's hook Job often requests %s", units.CPU(most), units.CPU(hookRoom)),
 			"lower more requests; k3s-budget status lists the largest"))
 	}
+	return nil
 }
 
 func shortfall(short *fit.Shortfall) error {

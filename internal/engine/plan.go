@@ -157,7 +157,9 @@ func (e *Engine) Check(ctx context.Context, p *plan.Plan) error {
 	if err := group.Wait(); err != nil || now == nil {
 		return err
 	}
-	forecast(p, now)
+	if err := forecast(ctx, p, now); err != nil {
+		return err
+	}
 	if err := e.checkShrinks(ctx, p); err != nil {
 		return err
 	}

@@ -33,13 +33,13 @@ func (e *Engine) Status(ctx context.Context, request Request) (*plan.Status, err
 	request.glance = true
 	var now *fit.Cluster
 	var snap *record.Snapshot
-	group, ctx := errgroup.WithContext(ctx)
+	group, together := errgroup.WithContext(ctx)
 	if e.API != nil {
-		group.Go(func() (err error) { now, err = fit.Read(ctx, e.API); return err })
+		group.Go(func() (err error) { now, err = fit.Read(together, e.API); return err })
 	}
 	group.Go(func() (err error) {
-		if snap, err = e.Record(ctx); err == nil {
-			status.Plan, err = e.plan(ctx, snap, request, false)
+		if snap, err = e.Record(together); err == nil {
+			status.Plan, err = e.plan(together, snap, request, false)
 		}
 		return err
 	})
@@ -55,7 +55,9 @@ func (e *Engine) Status(ctx context.Context, request Request) (*plan.Status, err
 		}
 	}
 	if now != nil {
-		forecast(status.Plan, now)
+		if err := forecast(ctx, status.Plan, now); err != nil {
+			return nil, err
+		}
 	}
 	if snap.Relief.Lasts() {
 		status.ReliefUntil = snap.Relief.Until

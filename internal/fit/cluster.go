@@ -99,18 +99,25 @@ func (p *Pod) Workload() string {
 	return p.Namespace + "/" + name
 }
 
-func (p *Pod) of(namespace, kind, name string) bool {
-	ownKind, ownName := p.Owner()
-	return p.Namespace == namespace && ownKind == kind && ownName == name
+// ownerKey identifies a workload.
+type ownerKey struct{ namespace, kind, name string }
+
+func (p *Pod) key() ownerKey {
+	kind, name := p.Owner()
+	return ownerKey{p.Namespace, kind, name}
+}
+
+func keyOf(w *workload.Workload) ownerKey { return ownerKey{w.Namespace, w.Kind, w.Name} }
+
+func targetOf(hpa *autoscalingv2.HorizontalPodAutoscaler) ownerKey {
+	return ownerKey{hpa.Namespace, hpa.Spec.ScaleTargetRef.Kind, hpa.Spec.ScaleTargetRef.Name}
 }
 
 // Of reports whether the pod belongs to a workload.
-func (p *Pod) Of(w *workload.Workload) bool { return p.of(w.Namespace, w.Kind, w.Name) }
+func (p *Pod) Of(w *workload.Workload) bool { return p.key() == keyOf(w) }
 
 // Under reports whether an autoscaler scales the pod's workload.
-func (p *Pod) Under(hpa *autoscalingv2.HorizontalPodAutoscaler) bool {
-	return p.of(hpa.Namespace, hpa.Spec.ScaleTargetRef.Kind, hpa.Spec.ScaleTargetRef.Name)
-}
+func (p *Pod) Under(hpa *autoscalingv2.HorizontalPodAutoscaler) bool { return p.key() == targetOf(hpa) }
 
 // Cluster is the nodes, pods and autoscalers at one moment.
 type Cluster struct {

@@ -62,6 +62,15 @@ func step(owner, from, to, spec, more string) fit.Step {
 	return fit.Step{Before: at(from), After: at(to), Restarts: true}
 }
 
+func forecast(t testing.TB, c *fit.Cluster, steps []fit.Step) *fit.Forecast {
+	t.Helper()
+	f, err := c.Forecast(t.Context(), steps)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return f
+}
+
 func words(v fit.Verdict) string {
 	switch {
 	case v.Short == nil && v.Shrink == nil:
@@ -121,7 +130,7 @@ func TestEachMomentOfARolloutMustFit(t *testing.T) {
 		"nor in the way of what reduces": {pods{old, pod(user, "a", "10m", "", relievedFrom("2"))}, lower, nil, "fits"},
 	} {
 		c := &fit.Cluster{Nodes: append([]corev1.Node{node("a", "1", "")}, test.second...), Pods: test.pods}
-		if got := words(c.Forecast([]fit.Step{test.step}).Verdicts[0]); got != test.want {
+		if got := words(forecast(t, c, []fit.Step{test.step}).Verdicts[0]); got != test.want {
 			t.Errorf("%s: got %q, want %q", name, got, test.want)
 		}
 	}
@@ -133,7 +142,7 @@ func TestDecreasesGoFirstAndMakeRoomForTheRest(t *testing.T) {
 		Pods:  []*fit.Pod{pod(dns, "a", "100m", critical), pod(user, "a", "900m", "")},
 		HPAs:  []autoscalingv2.HorizontalPodAutoscaler{parse[autoscalingv2.HorizontalPodAutoscaler]("spec: {maxReplicas: 3, scaleTargetRef: {kind: Deployment, name: user}}")},
 	}
-	f := c.Forecast([]fit.Step{step(dns, "100m", "300m", surge, critical), step(user, "900m", "500m", surge, "")})
+	f := forecast(t, c, []fit.Step{step(dns, "100m", "300m", surge, critical), step(user, "900m", "500m", surge, "")})
 	got := fmt.Sprint(f.Verdicts[0].Step, " ", words(f.Verdicts[0]), ", ", f.Verdicts[1].Step, " ", words(f.Verdicts[1]), ", ", f.Tight, f.Nodes[0].Requested.CPU, f.Nodes[0].Planned.CPU, f.Ceiling.CPU)
 	if want := "1 fits at 1m, 0 fits, true 1000 800 1000"; got != want {
 		t.Errorf("got %q, want %q", got, want)
@@ -146,7 +155,7 @@ func TestPlanThatHelpsInAllGoesAheadOnANodeThatIsOverButRelieved(t *testing.T) {
 		Nodes: []corev1.Node{node("a", "1", "")},
 		Pods:  []*fit.Pod{pod(dns, "a", "100m", critical), pod(storage, "a", "0", critical), pod(user, "a", "10m", "", relievedFrom("2"))},
 	}
-	f := c.Forecast([]fit.Step{step(storage, "0", "10m", gap, critical), step(dns, "100m", "50m", surge, critical)})
+	f := forecast(t, c, []fit.Step{step(storage, "0", "10m", gap, critical), step(dns, "100m", "50m", surge, critical)})
 	if got := fmt.Sprint(words(f.Verdicts[0]), " ", words(f.Verdicts[1]), " ", f.Nodes[0].Planned.CPU); got != "fits fits 2060" {
 		t.Errorf("got %q", got)
 	}

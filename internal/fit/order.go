@@ -2,9 +2,11 @@ package fit
 
 import (
 	"cmp"
-	"slices"
+	"context"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 )
 
 // Forecast is how a whole plan fits.
@@ -19,7 +21,7 @@ type Forecast struct {
 	// Cluster is the snapshot that this was worked out from.
 	Cluster *Cluster
 
-	// end is the cluster as the plan leaves it, with relieved pods at their own requests.
+	// end is the cluster as the plan leaves it.
 	end *board
 }
 
@@ -35,103 +37,99 @@ type Totals struct {
 
 // Forecast puts the steps in an order in which each fits, if it finds one:
 // those that free room come first, and no pod is lowered in place while some
-// other step can do without.
-func (c *Cluster) Forecast(steps []Step) *Forecast {
-	f := &Forecast{Cluster: c}
-	start := c.board()
-	var left []int
-	for _, grows := range []bool{false, true} {
-		for i, step := range steps {
-			if step.grows() == grows {
-				left = append(left, i)
-			}
-		}
-	}
-	b := start.clone()
+// other step can do without. It fails only when the context ends.
+func (c *Cluster) Forecast(ctx context.Context, steps []Step) (*Forecast, error) {
 	// Relief is no reason to stop a plan that helps, nor room for one that does not.
 	var net Amount
 	for _, step := range steps {
 		net = net.Plus(step.growth())
 	}
-	b.real = net.CPU > 0
-	for len(left) > 0 {
-		var verdict Verdict
-		b, verdict = b.next(steps, left)
-		f.Verdicts = append(f.Verdicts, verdict)
-		left = slices.DeleteFunc(left, func(i int) bool { return i == verdict.Step })
-	}
-	f.Tight = !start.roomForAll(steps)
-
-	now, end := start.clone(), b.clone()
-	now.real, end.real = true, true
-	for _, node := range start.nodes {
+	f := &Forecast{Cluster: c, Ceiling: c.ceiling(steps), end: c.board(net.CPU > 0)}
+	for _, n := range f.end.nodes {
 		f.Nodes = append(f.Nodes, Totals{
-			Name: node.Name, Allocatable: AmountOf(node.Status.Allocatable), Requested: now.requested(node.Name), Planned: end.requested(node.Name),
-			Relieved: now.requested(node.Name).CPU - start.requested(node.Name).CPU, Open: admits(node, &corev1.Pod{}),
+			Name: n.Name, Allocatable: n.allocatable, Requested: n.real, Relieved: n.real.CPU - n.requests.CPU, Open: tolerates(&corev1.Pod{}, n.Node),
 		})
 	}
-	f.end = end
-	f.Ceiling = c.ceiling(steps)
-	return f
+	q := f.end.newQueue(steps)
+	for range steps {
+		verdict, err := q.next(ctx)
+		if err != nil {
+			return nil, err
+		}
+		f.Verdicts = append(f.Verdicts, verdict)
+	}
+	for i, n := range f.end.nodes {
+		f.Nodes[i].Planned = n.real
+	}
+	var err error
+	if f.Tight, err = c.tight(ctx, steps); err != nil {
+		return nil, err
+	}
+	return f, nil
 }
 
 // Try says how one step fits what the scheduler sees at this moment.
 func (c *Cluster) Try(step Step) Verdict {
-	_, verdict := c.board().next([]Step{step}, []int{0})
+	// Only the end of its context makes take fail.
+	verdict, _ := c.board(false).take(context.Background(), step)
 	return verdict
 }
 
-// next plays the best of the steps that are left: failing any that fits, the first.
-func (b *board) next(steps []Step, left []int) (*board, Verdict) {
-	for _, grows := range []bool{false, true} {
-		for _, shrink := range []corev1.ResourceList{nil, leastCPU, noCPU, leastBoth} {
-			for _, i := range left {
-				if steps[i].grows() != grows {
-					continue
-				}
-				if after, verdict := b.roll(steps[i], shrink); verdict.Short == nil {
-					verdict.Step = i
-					return after, verdict
-				}
-			}
+// take plays a step for good, with its old pods lowered no more than it needs.
+func (b *board) take(ctx context.Context, step Step) (Verdict, error) {
+	defer b.commit()
+	for _, shrink := range shrinks {
+		if t, err := b.roll(ctx, step, shrink, false); err != nil || !t.failed {
+			return Verdict{Shrink: shrink, Old: podsOf(t.old)}, err
 		}
+		b.undo()
 	}
 	// The shortfall is what remains once the old pods have given all that they can.
-	after, verdict := b.roll(steps[left[0]], leastBoth)
-	verdict.Step, verdict.Shrink = left[0], nil
-	return after, verdict
+	t, err := b.roll(ctx, step, leastBoth, true)
+	return Verdict{Old: podsOf(t.old), Short: t.short}, err
 }
 
-// roomForAll reports whether every new pod fits with no old one gone.
-func (b *board) roomForAll(steps []Step) bool {
-	all := b.clone()
-	for _, step := range steps {
-		after, verdict := all.roll(step, nil)
-		if verdict.Short != nil {
-			return false
-		}
-		all = after
-		for _, p := range verdict.Old {
-			all.add(p.Spec.NodeName, p)
-		}
+// tight reports whether some new pod has no room unless an old one has gone.
+func (c *Cluster) tight(ctx context.Context, steps []Step) (bool, error) {
+	if len(steps) == 0 {
+		return false, nil
 	}
-	return true
+	b := c.board(false)
+	for _, step := range steps {
+		t, err := b.roll(ctx, step, nil, false)
+		if err != nil || t.failed {
+			return true, err
+		}
+		for _, s := range t.old {
+			b.add(s.node, s.Pod)
+		}
+		b.commit()
+	}
+	return false, nil
 }
 
 func (c *Cluster) ceiling(steps []Step) (sum Amount) {
+	running := map[ownerKey][]*Pod{}
+	for _, p := range c.Pods {
+		if p.DeletionTimestamp == nil && p.Spec.NodeName != "" {
+			running[p.key()] = append(running[p.key()], p)
+		}
+	}
+	planned := map[ownerKey]*workload.Workload{}
+	for _, batch := range steps {
+		for _, step := range batch.all() {
+			planned[keyOf(step.After)] = step.After
+		}
+	}
 	for i := range c.HPAs {
 		hpa := &c.HPAs[i]
-		pods := without(c.Pods, func(p *Pod) bool { return !p.Under(hpa) || p.DeletionTimestamp != nil || p.Spec.NodeName == "" })
+		pods := running[targetOf(hpa)]
 		if len(pods) == 0 {
 			continue
 		}
 		each, most := pods[0].Real, hpa.Spec.MaxReplicas
-		for _, batch := range steps {
-			for _, step := range batch.all() {
-				if pods[0].Of(step.After) {
-					each, most = Requests(step.After.Pod()), cmp.Or(step.After.Ceiling(), most)
-				}
-			}
+		if after := planned[targetOf(hpa)]; after != nil {
+			each, most = Requests(after.Pod()), cmp.Or(after.Ceiling(), most)
 		}
 		sum = sum.Plus(each.times(max(0, most-int32(len(pods)))))
 	}

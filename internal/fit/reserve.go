@@ -18,23 +18,23 @@ func (p *Pod) Surges() bool {
 func (f *Forecast) Reserving(r *Reserve) *Shortfall { return f.end.reserving(r) }
 
 // Reserving checks a reservation against the pods as they are.
-func (c *Cluster) Reserving(r *Reserve) *Shortfall {
-	b := c.board()
-	b.real = true
-	return b.reserving(r)
-}
+func (c *Cluster) Reserving(r *Reserve) *Shortfall { return c.board(true).reserving(r) }
 
 // reserving checks that a node's pods fit what will be left, since a kubelet
 // that starts with less kills some of them. A reservation that is yet to be
 // written must also leave room for one surge.
 func (b *board) reserving(r *Reserve) *Shortfall {
+	n := b.named[r.Node]
+	if n == nil {
+		n = &node{}
+	}
 	var surge Amount
-	for _, p := range b.on[r.Node] {
+	for _, p := range present(n.seats) {
 		if !r.Written && p.Surges() {
 			surge = Amount{max(surge.CPU, p.Real.CPU), max(surge.Memory, p.Real.Memory)}
 		}
 	}
-	missing := b.requested(r.Node).Plus(surge).Beyond(r.After)
+	missing := n.real.Plus(surge).Beyond(r.After)
 	// A node that is over already is no reason to refuse what takes nothing from it.
 	if r.After.CPU >= r.Now.CPU {
 		missing.CPU = 0
@@ -45,5 +45,5 @@ func (b *board) reserving(r *Reserve) *Shortfall {
 	if missing == (Amount{}) {
 		return nil
 	}
-	return &Shortfall{Node: r.Node, Missing: missing, Reserve: r, Largest: largest(b.on[r.Node], missing.CPU == 0, 3)}
+	return &Shortfall{Node: r.Node, Missing: missing, Reserve: r, Largest: n.largest(missing.CPU == 0, 3, allPods)}
 }

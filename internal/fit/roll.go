@@ -2,6 +2,7 @@ package fit
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"strings"
 
@@ -36,7 +37,10 @@ func (s Step) growth() (sum Amount) {
 	return sum
 }
 
-func (s Step) grows() bool { return s.growth().CPU > 0 || s.growth().Memory > 0 }
+func (s Step) grows() bool {
+	growth := s.growth()
+	return growth.CPU > 0 || growth.Memory > 0
+}
 
 // Shortfall is a pod with no room.
 type Shortfall struct {
@@ -71,82 +75,105 @@ var (
 	// noCPU lets a change fill a node to the last millicore, as a revert on a full one must.
 	noCPU     = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("0")}
 	leastBoth = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("0"), corev1.ResourceMemory: resource.MustParse("1Mi")}
+	// shrinks are what a step's old pods may be lowered to, the mildest first.
+	shrinks = [...]corev1.ResourceList{nil, leastCPU, noCPU, leastBoth}
 )
 
-// rollout plays one step on a board.
-type rollout struct {
+// trial is the playing of one step, with the workloads that roll beside it.
+type trial struct {
 	*board
+	// forced plays on past a pod with no room, so that the totals show by how much the plan is over.
+	forced bool
+	// old are the pods to be replaced, as they were before it began.
+	old []*seat
+	// failed says that a pod had no room. For the first such pod, a forced trial sets short and any other lacks.
+	failed bool
+	short  *Shortfall
+	lacks  []space
+}
+
+func (t *trial) stopped() bool { return t.failed && !t.forced }
+
+// rollout is one workload's part in a trial.
+type rollout struct {
+	*trial
 	Step
 	// old are the pods to be replaced, and fresh those that stay or have been placed.
-	old, fresh []*Pod
+	old, fresh []*seat
 	// leaving were terminating before it began.
-	leaving []*Pod
-	short   *Shortfall
+	leaving []*seat
+	// unavailable is how many pods the strategy lets it lack.
+	unavailable int
 }
 
 // roll plays a step, with the old pods first lowered to shrink if that is set.
-func (b *board) roll(step Step, shrink corev1.ResourceList) (*board, Verdict) {
-	b = b.clone()
-	verdict := Verdict{Shrink: shrink}
+// The caller commits or undoes what it has done to the board.
+func (b *board) roll(ctx context.Context, step Step, shrink corev1.ResourceList, forced bool) (*trial, error) {
+	t := &trial{board: b, forced: forced}
 	var rollouts []*rollout
 	var obstacle error
 	for _, step := range step.all() {
-		r := b.begin(step)
-		rollouts, verdict.Old = append(rollouts, r), append(verdict.Old, r.old...)
+		r := t.begin(step)
+		rollouts, t.old = append(rollouts, r), append(t.old, r.old...)
 		obstacle = cmp.Or(r.shrink(shrink), obstacle)
 	}
-	var job *Pod
-	if step.Job != nil {
-		job = rollouts[0].place(rollouts[0].newPod(step.Job), func() bool { return false })
+	var job *seat
+	if r := rollouts[0]; step.Job != nil {
+		job = r.place(r.placement(r.newPod(step.Job), r.siblings()), nil, func() bool { return false })
 	}
 	for _, r := range rollouts {
-		r.play()
-		verdict.Short = cmp.Or(verdict.Short, r.short)
+		r.play(ctx)
 	}
-	if verdict.Short != nil {
-		verdict.Short.Obstacle = obstacle
+	if t.short != nil {
+		t.short.Obstacle = obstacle
 	}
 	if job != nil {
 		b.remove(job)
 	}
 	for _, r := range rollouts {
-		for _, p := range slices.Concat(r.leaving, r.old, r.fresh[min(len(r.fresh), int(r.After.Replicas())):]) {
-			b.remove(p)
+		for _, s := range slices.Concat(r.leaving, r.old, r.fresh[min(len(r.fresh), int(r.After.Replicas())):]) {
+			b.remove(s)
 		}
 	}
-	return b, verdict
+	return t, ctx.Err()
 }
 
 // begin sorts a workload's pods by what its rollout does with them.
-func (b *board) begin(step Step) *rollout {
-	r := &rollout{board: b, Step: step}
-	r.pending = without(r.pending, func(p *Pod) bool { return p.Of(step.Before) })
-	for _, node := range r.nodes {
-		for _, p := range r.on[node.Name] {
-			switch {
-			case !p.Of(step.Before):
-			case p.DeletionTimestamp != nil:
-				r.leaving = append(r.leaving, p)
-			case !step.Restarts || step.Keeps != nil && step.Keeps(p.Pod):
-				r.fresh = append(r.fresh, p)
-			default:
-				r.old = append(r.old, p)
-			}
+func (t *trial) begin(step Step) *rollout {
+	_, unavailable := step.After.Pace()
+	r := &rollout{trial: t, Step: step, unavailable: int(unavailable)}
+	var placed []*seat
+	for _, s := range present(t.owned[keyOf(step.Before)]) {
+		if s.node == nil {
+			t.remove(s)
+		} else {
+			placed = append(placed, s)
+		}
+	}
+	slices.SortStableFunc(placed, func(x, y *seat) int { return cmp.Compare(x.node.index, y.node.index) })
+	for _, s := range placed {
+		switch {
+		case s.DeletionTimestamp != nil:
+			r.leaving = append(r.leaving, s)
+		case !step.Restarts || step.Keeps != nil && step.Keeps(s.Pod.Pod):
+			r.fresh = append(r.fresh, s)
+		default:
+			r.old = append(r.old, s)
 		}
 	}
 	return r
 }
 
 func (r *rollout) shrink(to corev1.ResourceList) (obstacle error) {
-	for i, p := range r.old {
-		if err := resize.Obstacle(p.Pod, leastCPU); err != nil {
+	for i, s := range r.old {
+		pod := s.Pod.Pod
+		if err := resize.Obstacle(pod, leastCPU); err != nil {
 			obstacle = err
-		} else if to != nil && resize.Obstacle(p.Pod, to) == nil {
-			r.remove(p)
-			r.old[i] = &Pod{Pod: p.Pod, Requests: Requests(resize.Lowered(p.Pod, to))}
-			r.old[i].Real = r.old[i].Requests
-			r.add(p.Spec.NodeName, r.old[i])
-			if resize.InitBound(p.Pod, to) {
+		} else if to != nil && resize.Obstacle(pod, to) == nil {
+			lowered := Requests(resize.Lowered(pod, to))
+			r.remove(s)
+			r.old[i] = r.add(s.node, &Pod{Pod: pod, Requests: lowered, Real: lowered})
+			if resize.InitBound(pod, to) {
 				obstacle = resize.ErrInit
 			}
 		}
@@ -154,14 +181,22 @@ func (r *rollout) shrink(to corev1.ResourceList) (obstacle error) {
 	return obstacle
 }
 
+// siblings are the pods that a new one must keep apart from. Old pods that may go first are not among them.
+func (r *rollout) siblings() []*seat {
+	if r.unavailable == 0 {
+		return slices.Concat(r.fresh, r.old)
+	}
+	return r.fresh
+}
+
 // play places each new pod. One that can preempt does not wait for an old pod
 // to exit, so for it none has. Any other waits, as far as the strategy lets old pods go.
-func (r *rollout) play() {
+func (r *rollout) play(ctx context.Context) {
 	want := int(r.After.Replicas())
-	_, unavailable := r.After.Pace()
 	homes, template := slices.Clone(r.old), r.newPod(r.After.Pod())
 	template.OwnerReferences = []metav1.OwnerReference{{Kind: r.After.Kind, Name: r.After.Name, Controller: new(true)}}
-	if len(homes) == 0 && len(r.fresh) == 0 && len(r.candidates(template, nil)) == 0 {
+	pl := r.placement(template, r.siblings())
+	if len(homes) == 0 && len(r.fresh) == 0 && len(pl.nodes) == 0 {
 		// With no node for it before or after, as on a cluster that is starting, nothing gets worse.
 		return
 	}
@@ -169,24 +204,28 @@ func (r *rollout) play() {
 		want = len(r.fresh) + len(homes)
 	}
 	release := func() bool {
-		if len(r.old) == 0 || len(r.old)+len(r.fresh) <= want-int(unavailable) {
+		if len(r.old) == 0 || len(r.old)+len(r.fresh) <= want-r.unavailable {
 			return false
+		}
+		if r.unavailable == 0 {
+			pl.count(r.old[0], -1)
 		}
 		r.remove(r.old[0])
 		r.old = r.old[1:]
 		return true
 	}
-	for i := 0; len(r.fresh) < want; i++ {
-		pod := &Pod{Pod: new(*template.Pod), Requests: template.Requests, Real: template.Real}
+	for i := 0; len(r.fresh) < want && !r.stopped() && ctx.Err() == nil; i++ {
+		var home *node
 		if i < len(homes) && r.After.Pinned() {
-			pod.Spec.NodeName = homes[i].Spec.NodeName
+			home = homes[i].node
 		}
 		for r.After.StopsFirst() && len(r.old)+len(r.fresh) >= want && release() {
 		}
-		placed := r.place(pod, release)
+		placed := r.place(pl, home, release)
 		if placed == nil {
 			return
 		}
+		pl.count(placed, 1)
 		r.fresh = append(r.fresh, placed)
 	}
 }
@@ -194,51 +233,66 @@ func (r *rollout) play() {
 // newPod gives a template the priority that admission would.
 func (r *rollout) newPod(template *corev1.Pod) *Pod {
 	pod := *template
-	if strings.HasPrefix(pod.Spec.PriorityClassName, "system-") {
+	if peer := r.classes[pod.Spec.PriorityClassName]; peer != nil {
+		pod.Spec.Priority, pod.Spec.PreemptionPolicy = peer.Spec.Priority, peer.Spec.PreemptionPolicy
+	} else if strings.HasPrefix(pod.Spec.PriorityClassName, "system-") {
 		pod.Spec.Priority = new(int32(systemCritical))
-	}
-	for _, node := range r.nodes {
-		for _, p := range r.on[node.Name] {
-			if p.Spec.PriorityClassName == pod.Spec.PriorityClassName {
-				pod.Spec.Priority, pod.Spec.PreemptionPolicy = p.Spec.Priority, p.Spec.PreemptionPolicy
-			}
-		}
 	}
 	return NewPod(&pod)
 }
 
-// place puts a pod on a node. One with no room is noted, and put where it comes
-// closest, so that the totals show by how much the plan is over.
-func (r *rollout) place(pod *Pod, release func() bool) *Pod {
+// place puts a pod on its home, or with none on the best node. One with no room
+// is noted, and put where it comes closest. It returns nil if no node would take it.
+func (r *rollout) place(pl *placement, home *node, release func() bool) *seat {
+	pod := pl.pod
 	for {
-		siblings := r.fresh
-		if _, unavailable := r.After.Pace(); unavailable == 0 {
-			siblings = slices.Concat(r.fresh, r.old)
+		nodes := []*node{home}
+		if home == nil {
+			nodes = pl.candidates()
 		}
-		nodes := r.candidates(pod, siblings)
 		if len(nodes) == 0 {
-			r.short = cmp.Or(r.short, &Shortfall{Missing: pod.Requests})
+			r.fail(pod, nodes, nil)
 			return nil
 		}
-		i := slices.IndexFunc(nodes, func(n *corev1.Node) bool { return pod.Requests.fits(r.room(n)) && r.hasSlot(n) })
-		if i < 0 {
-			var victims []*Pod
-			i = max(0, slices.IndexFunc(nodes, func(n *corev1.Node) bool { victims = r.victims(n, pod); return len(victims) > 0 }))
-			if len(victims) == 0 && release() {
+		if n := roomiest(nodes, func(n *node) bool { return n.fits(pod) }); n != nil {
+			return r.add(n, pod)
+		}
+		closest := roomiest(nodes, func(n *node) bool { return r.preempts(n, pod) })
+		if closest == nil {
+			if release() {
 				continue
 			}
-			r.short = cmp.Or(r.short, r.shortfall(nodes[i], pod, victims))
+			closest = roomiest(nodes, func(*node) bool { return true })
 		}
-		pod.Spec.NodeName = nodes[i].Name
-		r.add(nodes[i].Name, pod)
-		return pod
+		r.fail(pod, nodes, closest)
+		return r.add(closest, pod)
 	}
 }
 
-func (r *rollout) shortfall(node *corev1.Node, pod *Pod, victims []*Pod) *Shortfall {
-	short := &Shortfall{Node: node.Name, Missing: pod.Requests.Beyond(r.room(node)), Victims: victims}
-	short.Relieved = slices.ContainsFunc(r.on[node.Name], func(p *Pod) bool { return r.counted(p) != p.Requests })
-	others := without(r.on[node.Name], func(p *Pod) bool { return p.UID == "" || p.Of(r.Before) })
-	short.Largest = largest(others, short.Missing.CPU == 0, 3)
-	return short
+// fail notes a pod for which none of its candidates has room.
+func (r *rollout) fail(pod *Pod, candidates []*node, closest *node) {
+	switch {
+	case r.failed:
+	case !r.forced:
+		r.lacks = r.board.lacks(pod, candidates)
+	case closest == nil:
+		r.short = &Shortfall{Missing: pod.Requests}
+	default:
+		missing, own := pod.Requests.Beyond(closest.room()), closest.shareOf[r.Before.Namespace+"/"+r.Before.Name]
+		r.short = &Shortfall{Node: closest.Name, Missing: missing, Victims: r.victims(closest, pod), Relieved: closest.relieved > 0}
+		r.short.Largest = closest.largest(missing.CPU == 0, 3, func(s *share) tally {
+			if s == own {
+				return tally{}
+			}
+			return s.existing
+		})
+	}
+	r.failed = true
+}
+
+func podsOf(seats []*seat) (pods []*Pod) {
+	for _, s := range seats {
+		pods = append(pods, s.Pod)
+	}
+	return pods
 }

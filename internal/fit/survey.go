@@ -14,28 +14,32 @@ type Requester struct {
 	Requests Amount
 }
 
-func largest(pods []*Pod, byMemory bool, most int) []Requester {
-	var all []Requester
-	index := map[string]int{}
-	for _, p := range pods {
-		if p.Real == (Amount{}) {
-			continue
-		}
-		name := p.Workload()
-		if _, seen := index[name]; !seen {
-			index[name], all = len(all), append(all, Requester{Workload: name})
-		}
-		r := &all[index[name]]
-		r.Pods, r.Requests = r.Pods+1, r.Requests.Plus(p.Real)
-	}
-	slices.SortFunc(all, func(a, b Requester) int {
+func allPods(s *share) tally { return s.all }
+
+// largest returns the workloads that request most, by the pods of each that count.
+func (n *node) largest(byMemory bool, most int, counts func(*share) tally) []Requester {
+	order := func(a, b Requester) int {
 		cpu, memory := cmp.Compare(b.Requests.CPU, a.Requests.CPU), cmp.Compare(b.Requests.Memory, a.Requests.Memory)
 		if byMemory {
 			cpu, memory = memory, cpu
 		}
-		return cmp.Or(cpu, memory, cmp.Compare(a.Workload, b.Workload))
-	})
-	return all[:min(len(all), most)]
+		if amounts := cmp.Or(cpu, memory); amounts != 0 {
+			return amounts
+		}
+		return cmp.Compare(a.Workload, b.Workload)
+	}
+	var top []Requester
+	for _, s := range n.shares {
+		t := counts(s)
+		r := Requester{s.workload, int(t.pods), t.requests}
+		if t.pods == 0 || len(top) == most && (most == 0 || order(r, top[most-1]) > 0) {
+			continue
+		}
+		i, _ := slices.BinarySearchFunc(top, r, order)
+		top = slices.Insert(top, i, r)
+		top = top[:min(len(top), most)]
+	}
+	return top
 }
 
 // Occupancy is who holds a node.
@@ -49,14 +53,17 @@ type Occupancy struct {
 // Occupancy returns the occupancy of each node, by name.
 func (c *Cluster) Occupancy(most int) map[string]Occupancy {
 	all := map[string]Occupancy{}
-	for node, pods := range c.board().on {
-		o := Occupancy{Pods: len(pods), Largest: largest(pods, false, most)}
-		for _, p := range pods {
+	for name, n := range c.board(false).named {
+		if n.pods == 0 {
+			continue
+		}
+		o := Occupancy{Pods: int(n.pods), Largest: n.largest(false, most, allPods)}
+		for _, p := range n.seats {
 			if p.Real.CPU == 0 {
 				o.NoRequest = append(o.NoRequest, p.String())
 			}
 		}
-		all[node] = o
+		all[name] = o
 	}
 	return all
 }
@@ -73,12 +80,14 @@ type Waiting struct {
 
 // Waiting lists the Pending pods.
 func (c *Cluster) Waiting() []Waiting {
-	b := c.board()
+	b := c.board(false)
 	var all []Waiting
 	for _, p := range b.pending {
-		w := Waiting{Pod: p, Why: workload.Unschedulable(p.Pod)}
-		for _, node := range b.candidates(p, nil) {
-			missing := p.Requests.Beyond(b.free(node))
+		w := Waiting{Pod: p.Pod, Why: workload.Unschedulable(p.Pod.Pod)}
+		nodes := b.admitting(p.Pod.Pod)
+		slices.SortStableFunc(nodes, func(x, y *node) int { return cmp.Compare(y.free().CPU, x.free().CPU) })
+		for _, node := range nodes {
+			missing := p.Requests.Beyond(node.free())
 			if w.Node == "" || cmp.Or(cmp.Compare(missing.CPU, w.Missing.CPU), cmp.Compare(missing.Memory, w.Missing.Memory)) < 0 {
 				w.Node, w.Missing = node.Name, missing
 			}
@@ -101,9 +110,9 @@ func (f *Forecast) Headroom() (most int64, open bool) {
 
 // Free returns what the scheduler sees as free on each node, by name.
 func (c *Cluster) Free() map[string]Amount {
-	b, free := c.board(), map[string]Amount{}
+	b, free := c.board(false), map[string]Amount{}
 	for _, node := range b.nodes {
-		free[node.Name] = b.free(node)
+		free[node.Name] = node.free()
 	}
 	return free
 }

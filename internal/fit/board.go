@@ -1,0 +1,102 @@
+package fit
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
+)
+
+// board is a cluster as a plan would leave it so far. A step is tried on the
+// board itself and then undone, since a copy would cost as much as the cluster.
+type board struct {
+	nodes []*node
+	// named also has the nodes that are known only from their pods.
+	named   map[string]*node
+	pending []*seat
+	// owned lists each workload's pods, Pending ones included.
+	owned map[ownerKey][]*seat
+	// classes has a pod of each priority class.
+	classes map[string]*Pod
+	// undos take back the changes since the last commit.
+	undos []func()
+}
+
+// board indexes the snapshot. useReal counts relieved pods at their own requests.
+func (c *Cluster) board(useReal bool) *board {
+	b := &board{named: map[string]*node{}, owned: map[ownerKey][]*seat{}, classes: map[string]*Pod{}}
+	for i := range c.Nodes {
+		n := newNode(&c.Nodes[i], useReal)
+		n.index = i
+		b.nodes, b.named[n.Name] = append(b.nodes, n), n
+	}
+	unlisted := map[string]*node{}
+	for _, p := range c.Pods {
+		switch name, key := p.Spec.NodeName, p.key(); {
+		case b.named[name] != nil:
+			b.owned[key], b.classes[p.Spec.PriorityClassName] = append(b.owned[key], b.named[name].add(p)), p
+		case name != "":
+			if unlisted[name] == nil {
+				unlisted[name] = newNode(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, useReal)
+			}
+			unlisted[name].add(p)
+		case p.DeletionTimestamp == nil && len(p.Spec.SchedulingGates) == 0:
+			b.addPending(p)
+		}
+	}
+	maps.Copy(b.named, unlisted)
+	return b
+}
+
+func (b *board) addPending(p *Pod) {
+	s := &seat{Pod: p}
+	b.pending, b.owned[p.key()] = append(b.pending, s), append(b.owned[p.key()], s)
+	// A pod that waits for anything but room takes none that comes free.
+	if why := workload.Unschedulable(p.Pod); why == "" || strings.Contains(why, "Insufficient") {
+		for _, n := range b.admitting(p.Pod) {
+			n.pending = append(n.pending, s)
+		}
+	}
+}
+
+func (b *board) add(n *node, p *Pod) *seat {
+	s, key := n.add(p), p.key()
+	b.owned[key] = append(b.owned[key], s)
+	b.undos = append(b.undos, func() {
+		n.count(s, -1)
+		n.seats, b.owned[key] = n.seats[:len(n.seats)-1], b.owned[key][:len(b.owned[key])-1]
+	})
+	return s
+}
+
+func (b *board) remove(s *seat) {
+	b.setGone(s, true)
+	b.undos = append(b.undos, func() { b.setGone(s, false) })
+}
+
+func (b *board) setGone(s *seat, gone bool) {
+	s.gone = gone
+	switch {
+	case s.node == nil:
+		for _, n := range b.nodes {
+			n.roomKnown = false
+		}
+	case gone:
+		s.node.count(s, -1)
+	default:
+		s.node.count(s, 1)
+	}
+}
+
+func (b *board) commit() { b.undos = b.undos[:0] }
+
+func (b *board) undo() {
+	for _, undo := range slices.Backward(b.undos) {
+		undo()
+	}
+	b.commit()
+}

@@ -1,0 +1,134 @@
+package fit
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// node is a node with running sums over its pods, so that asking whether a pod
+// fits does not walk them. All that the scheduler counts goes through count.
+type node struct {
+	*corev1.Node
+	// index is its place among the board's nodes.
+	index       int
+	allocatable Amount
+	slots       int64
+	// useReal counts relieved pods at their own requests.
+	useReal bool
+
+	// seats includes those that have been given up.
+	seats          []*seat
+	pods, relieved int64
+	requests, real Amount
+	byPriority     map[int32]tally
+	shares         []*share
+	shareOf        map[string]*share
+
+	// pending are the Pending pods that may take room here.
+	pending []*seat
+	// knownRoom is room's last answer, which holds while roomKnown is set.
+	knownRoom Amount
+	roomKnown bool
+}
+
+// seat is a pod on a node or, with no node, in the scheduler's queue.
+type seat struct {
+	*Pod
+	node *node
+	// share is its workload's share of the node.
+	share *share
+	gone  bool
+}
+
+// tally is a number of pods and what they request.
+type tally struct {
+	pods     int64
+	requests Amount
+}
+
+func (t tally) plus(o tally) tally { return tally{t.pods + o.pods, t.requests.Plus(o.requests)} }
+
+// share is what one workload requests on a node, without relief.
+type share struct {
+	workload string
+	// existing leaves out the pods that the plan adds.
+	all, existing tally
+}
+
+func newNode(object *corev1.Node, useReal bool) *node {
+	return &node{
+		Node: object, allocatable: AmountOf(object.Status.Allocatable), slots: object.Status.Allocatable.Pods().Value(), useReal: useReal,
+		byPriority: map[int32]tally{}, shareOf: map[string]*share{},
+	}
+}
+
+func (n *node) add(p *Pod) *seat {
+	name := p.Workload()
+	if n.shareOf[name] == nil {
+		n.shareOf[name] = &share{workload: name}
+		n.shares = append(n.shares, n.shareOf[name])
+	}
+	s := &seat{Pod: p, node: n, share: n.shareOf[name]}
+	n.seats = append(n.seats, s)
+	n.count(s, 1)
+	return s
+}
+
+// count adds a pod to the sums, or with a sign of -1 takes it out.
+func (n *node) count(s *seat, sign int32) {
+	one := int64(sign)
+	n.roomKnown = false
+	n.pods += one
+	n.requests, n.real = n.requests.Plus(s.Requests.times(sign)), n.real.Plus(s.Real.times(sign))
+	n.byPriority[s.priority()] = n.byPriority[s.priority()].plus(tally{one, n.counted(s.Pod).times(sign)})
+	if n.counted(s.Pod) != s.Requests {
+		n.relieved += one
+	}
+	if own := (tally{one, s.Real.times(sign)}); s.Real != (Amount{}) {
+		s.share.all = s.share.all.plus(own)
+		if s.UID != "" {
+			s.share.existing = s.share.existing.plus(own)
+		}
+	}
+}
+
+func (n *node) counted(p *Pod) Amount {
+	if n.useReal {
+		return p.Real
+	}
+	return p.Requests
+}
+
+func (n *node) free() Amount {
+	if n.useReal {
+		return n.allocatable.Minus(n.real)
+	}
+	return n.allocatable.Minus(n.requests)
+}
+
+// room is what is free less what Pending pods may take first. Any of them that
+// fits may be the one, so all that do are counted.
+func (n *node) room() Amount {
+	if !n.roomKnown {
+		free := n.free()
+		room := free
+		for _, s := range n.pending {
+			if !s.gone && s.Requests.fits(free) {
+				room = room.Minus(s.Requests)
+			}
+		}
+		n.knownRoom, n.roomKnown = Amount{max(room.CPU, min(free.CPU, 0)), max(room.Memory, min(free.Memory, 0))}, true
+	}
+	return n.knownRoom
+}
+
+func (n *node) hasSlot() bool { return n.pods < n.slots }
+
+// fits reports whether the node has room for a pod with no other preempted.
+func (n *node) fits(p *Pod) bool { return n.hasSlot() && p.Requests.fits(n.room()) }
+
+// present lists the seats that are still taken.
+func present(seats []*seat) []*seat {
+	return slices.DeleteFunc(slices.Clone(seats), func(s *seat) bool { return s.gone })
+}
