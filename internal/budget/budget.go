@@ -4,6 +4,7 @@ package budget
 import (
 	"maps"
 	"slices"
+	"sync"
 )
 
 // The names of the entries that are not written as namespace/name.
@@ -82,19 +83,27 @@ func (e *Entry) Place(f Field) string {
 type Budget struct {
 	// Source names the file in messages.
 	Source string
-	// Entries are in the file's order, under their canonical names.
+	// Entries are in the file's order, under their canonical names. They
+	// must not change once Entry has been called.
 	Entries []*Entry
 
 	// text is the file, less its typing slips; it is empty for a budget that was not read from one.
 	text string
+	// byName is built at the first look-up, so that a Budget written as a literal has it too.
+	byName  map[string]*Entry
+	indexed sync.Once
 }
 
 // Entry returns the entry of that canonical name, or nil.
 func (b *Budget) Entry(name string) *Entry {
-	if i := slices.IndexFunc(b.Entries, func(e *Entry) bool { return e.Name == name }); i >= 0 {
-		return b.Entries[i]
-	}
-	return nil
+	b.indexed.Do(func() {
+		b.byName = make(map[string]*Entry, len(b.Entries))
+		// Of two entries with one name, the first counts.
+		for _, e := range slices.Backward(b.Entries) {
+			b.byName[e.Name] = e
+		}
+	})
+	return b.byName[name]
 }
 
 // AsAddon returns the budget with a workloads entry under the name of the addon that it is.

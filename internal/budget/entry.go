@@ -1,9 +1,13 @@
 package budget
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 )
+
+// maxEntries counts addons, workloads and reserved together.
+const maxEntries = 1000
 
 var (
 	sectionKeys  = []string{"requests", "limits"}
@@ -40,6 +44,10 @@ func (b *Budget) readEntry(it item, k kind) error {
 	}
 	if len(e.Values) == 0 && e.Rollout == "" {
 		return nil
+	}
+	if len(b.Entries) == maxEntries {
+		return it.refuse(fmt.Sprintf("the budget is over the limit of %d entries", maxEntries),
+			"remove the entries that free the least; k3s-budget status lists the largest requests")
 	}
 	if e.Rollout == "" {
 		e.Rollout = k.rollout
