@@ -131,9 +131,13 @@ func (q *queue) best(ctx context.Context) (group, index int, err error) {
 	return 0, 0, nil
 }
 
+// few is the number of steps left at which trying them all again is cheap. That
+// also finds the rare step that fits only because its pods land on other nodes.
+const few = 16
+
 // due reports whether a step is worth trying.
 func (q *queue) due(s *setback) bool {
-	if s.needs == nil {
+	if s.needs == nil || len(q.left[0])+len(q.left[1]) <= few {
 		return true
 	}
 	for ; s.seen < len(q.gains); s.seen++ {

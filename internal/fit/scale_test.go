@@ -83,18 +83,17 @@ func TestPodsAreLoweredOnlyUntilEarlierStepsHaveFreedEnough(t *testing.T) {
 }
 
 func TestStepThatDidNotFitIsTakenAsSoonAsItDoes(t *testing.T) {
-	const big, small = "Deployment/big", "Deployment/small"
-	c := &fit.Cluster{
-		Nodes: []corev1.Node{node("a", "1", "")},
-		Pods:  []*fit.Pod{pod(big, "a", "400m", ""), pod(user, "a", "400m", ""), pod(small, "a", "100m", "")},
-	}
-	f := forecast(t, c, []fit.Step{step(big, "400m", "390m", surge, ""), step(user, "400m", "100m", surge, ""), step(small, "100m", "90m", surge, "")})
-	var got string
-	for _, verdict := range f.Verdicts {
-		got += fmt.Sprint(verdict.Step, " ", words(verdict), ", ")
-	}
-	if want := "1 fits, 0 fits, 2 fits, "; got != want {
-		t.Errorf("got %q, want %q", got, want)
+	// Only the second step has room at first, and it frees enough for any other.
+	c, steps := longPlan(100, 1, 10, "90m")
+	steps[1] = step("Deployment/app1", "100m", "10m", surge, "")
+	for i, verdict := range forecast(t, c, steps).Verdicts {
+		want := i
+		if i < 2 {
+			want = 1 - i
+		}
+		if got := words(verdict); got != "fits" || verdict.Step != want {
+			t.Errorf("verdict %d is %q for step %d, want step %d to fit", i, got, verdict.Step, want)
+		}
 	}
 }
 
