@@ -18,7 +18,7 @@ linters:
     rules:
       # A route returns its refusal inside the Change, and an error only when it could not look.
       - linters: [nilerr]
-        path: ^internal/(route/|engine/route\.go)
+        path: ^internal/route/
 
 formatters:
   enable:

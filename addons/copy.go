@@ -84,7 +84,7 @@ func rolloutEdits(w *workload.Workload, rollout budget.Rollout) []yamledit.Edit 
 		// Gives kube-proxy time to route to the new pod before the old one stops.
 		{Path: []string{"spec", "minReadySeconds"}, Value: "3"},
 	}
-	if rollout == budget.Parting {
+	if rollout == budget.Handover {
 		return edits
 	}
 	// Counting the old pod in the spread would send the new one to another

@@ -1,13 +1,17 @@
 // Package agent is the daemon that holds the applied budget. It has no logic
-// for single events: any change on disk or in the cluster only means "look at
-// everything again, once it is quiet".
+// for single events: a change on disk or in the cluster only queues another
+// look at whatever it concerns, and each of those is retried on its own.
 package agent
 
 import (
 	"context"
 	"log/slog"
 	"os"
+	"sync"
+	"sync/atomic"
 	"time"
+
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/k3s-budget/k3s-budget/internal/engine"
 	"github.com/k3s-budget/k3s-budget/internal/host/state"
@@ -33,7 +37,7 @@ type Config struct {
 	Log     *slog.Logger
 	// Supervisor, if set, is kept informed.
 	Supervisor Supervisor
-	// Reload asks for a pass at once, with all that stands logged afresh and any back-off ended.
+	// Reload asks for a look at everything, with all that stands logged afresh and any back-off ended.
 	Reload <-chan os.Signal
 	// Measure turns the sampling of use on.
 	Measure bool
@@ -41,12 +45,11 @@ type Config struct {
 	Listen string
 }
 
-// Supervisor is the service manager. Only the loop that does the work calls
-// it, so a loop that hangs falls silent.
+// Supervisor is the service manager. It hears nothing more once a task hangs.
 type Supervisor interface {
-	// Ready is called once, before the first pass, whether or not k3s is there.
+	// Ready is called once, before the first task, whether or not k3s is there.
 	Ready()
-	// Alive is called at least every 10 s while idle, and between the steps of a pass.
+	// Alive is called every 10 s.
 	Alive()
 	// Status says in one line what is held or pending.
 	Status(line string)
@@ -58,48 +61,46 @@ func (unsupervised) Ready()        {}
 func (unsupervised) Alive()        {}
 func (unsupervised) Status(string) {}
 
-const (
-	// resync catches whatever no watch reports.
-	resync = 5 * time.Minute
-	// busy is the pace while a change is under way, as rollouts are not watched.
-	busy = time.Second
-	// A burst of events has ended after a pause of quiet, or after burst at the latest.
-	quiet, burst = 50 * time.Millisecond, 500 * time.Millisecond
-	// maxRetry is the slowest pace while k3s or its API is away.
-	maxRetry  = 10 * time.Second
-	heartbeat = 10 * time.Second
-)
+const heartbeat = 10 * time.Second
 
 type agent struct {
 	Config
-	state   state.Dir
-	kicks   chan struct{}
+	state state.Dir
+	// engine is nil while there is no k3s to work on.
+	engine atomic.Pointer[engine.Engine]
+
+	queue   workqueue.TypedDelayingInterface[task]
+	backoff workqueue.TypedRateLimiter[task]
 	files   *fileWatch
 	objects *objectWatch
-	journal *journal
-	fights  map[string]*fight
-	churn   relief.Churn
-	// retry is the present pace of trying again, and zero while all is well.
-	retry time.Duration
+
+	known    known
+	journals *journals
+	board    *board
+	// changed asks for the status line to be brought up to date.
+	changed chan struct{}
+
+	// Each of these is one task's alone.
+	churn  relief.Churn
+	wanted parsedBudget
 }
 
 // Run holds the budget until ctx ends.
 func Run(ctx context.Context, config Config) error {
 	a := &agent{
-		Config: config, state: state.Under(config.Options.Root), kicks: make(chan struct{}, 1),
-		journal: &journal{log: config.Log}, fights: map[string]*fight{},
+		Config: config, state: state.Under(config.Options.Root), journals: &journals{log: config.Log}, board: newBoard(), changed: make(chan struct{}, 1),
+		queue: workqueue.NewTypedDelayingQueue[task](), backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[task](2*quiet, maxBackoff),
 	}
 	release, err := a.state.ClaimAgent(ctx, string(a.Mode))
 	if err != nil {
 		return err
 	}
 	defer release()
-	if a.files, err = watchFiles(a.kick); err != nil {
+	if a.files, err = watchFiles(a.soon); err != nil {
 		return err
 	}
 	defer a.files.close()
-	a.objects = &objectWatch{kick: a.kick}
-	defer a.objects.close()
+	a.objects = watchObjects(ctx, a.soon)
 	stopMeasuring, err := a.measure(ctx)
 	if err != nil {
 		return err
@@ -111,46 +112,49 @@ func Run(ctx context.Context, config Config) error {
 		a.Supervisor = unsupervised{}
 	}
 	a.Supervisor.Ready()
-	for ctx.Err() == nil {
-		a.sleep(ctx, a.pass(ctx))
+	var working sync.WaitGroup
+	for range workers {
+		working.Go(func() { a.work(ctx) })
 	}
+	a.queue.Add(task{kind: hostTask})
+	a.supervise(ctx)
+	a.queue.ShutDown()
+	working.Wait()
 	return nil
 }
 
-func (a *agent) kick() {
+func (a *agent) publish() {
 	select {
-	case a.kicks <- struct{}{}:
+	case a.changed <- struct{}{}:
 	default:
 	}
 }
 
-// sleep returns when the next pass is due.
-func (a *agent) sleep(ctx context.Context, longest time.Duration) {
-	for due := time.After(longest); ; {
-		a.Supervisor.Alive()
+// supervise keeps the service manager informed, and the resyncs coming, until ctx ends.
+func (a *agent) supervise(ctx context.Context) {
+	beats, resyncs, shown := time.Tick(heartbeat), time.Tick(resync), ""
+	for a.Supervisor.Alive(); ; {
 		select {
-		case <-time.After(heartbeat):
-			continue
-		case <-a.kicks:
-			a.settle()
+		case <-beats:
+			if a.board.alive() {
+				a.Supervisor.Alive()
+			}
+		case <-a.changed:
+			waiting, problems := a.journals.standing()
+			if line := a.board.line(a.Mode, waiting, problems); line != shown {
+				a.Supervisor.Status(line)
+				shown = line
+			}
+		case <-resyncs:
+			a.objects.relist()
+			a.queue.Add(task{kind: hostTask})
 		case <-a.Reload:
 			a.Log.Info("reloading")
-			a.journal, a.fights = &journal{log: a.Log}, map[string]*fight{}
-		case <-due:
+			a.journals.forget()
+			a.board.set(func() { clear(a.board.fights) })
+			a.known.forget(true)
+			a.queue.Add(task{kind: hostTask})
 		case <-ctx.Done():
-		}
-		return
-	}
-}
-
-// settle waits for a burst of events to end.
-func (a *agent) settle() {
-	for limit := time.After(burst); ; {
-		select {
-		case <-a.kicks:
-		case <-time.After(quiet):
-			return
-		case <-limit:
 			return
 		}
 	}

@@ -1,10 +1,9 @@
 package agent
 
 import (
+	"encoding/json"
 	"os"
 	"testing"
-
-	"github.com/k3s-budget/k3s-budget/internal/record"
 )
 
 func TestTheFirstNoteOfAnEditOpens(t *testing.T) {
@@ -13,7 +12,7 @@ func TestTheFirstNoteOfAnEditOpens(t *testing.T) {
 		t.Fatal(err)
 	}
 	var last edit
-	if err := record.Decode(text, &last); err != nil || last.Version != 1 || len(last.Cluster) != 36 || len(last.Budget) != 64 {
+	if err := json.Unmarshal(text, &last); err != nil || last.Version != 1 || len(last.Cluster) != 36 || len(last.Budget) != 64 {
 		t.Errorf("got %+v, %v", last, err)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -20,18 +19,18 @@ import (
 // their folders, so a file may be replaced by rename, or not exist yet.
 type fileWatch struct {
 	watcher *fsnotify.Watcher
-	paths   atomic.Pointer[[]string]
+	paths   atomic.Pointer[map[string]task]
 }
 
 const inotifyHint = "raise fs.inotify.max_user_instances and max_user_watches"
 
-func watchFiles(kick func()) (*fileWatch, error) {
+func watchFiles(queue func(task)) (*fileWatch, error) {
 	watcher, err := fsnotify.NewWatcher()
 	if err != nil {
 		return nil, hint.With(fmt.Errorf("watch files: %w", err), inotifyHint)
 	}
 	w := &fileWatch{watcher: watcher}
-	w.paths.Store(new([]string))
+	w.paths.Store(new(map[string]task))
 	go func() {
 		for {
 			select {
@@ -40,12 +39,19 @@ func watchFiles(kick func()) (*fileWatch, error) {
 					return
 				}
 				// A write that fails on a full disk must not wake the agent to try it again.
-				if w.concerns(event.Name) && !disk.Temporary(event.Name) {
-					kick()
+				for path, t := range *w.paths.Load() {
+					switch name := filepath.Clean(event.Name); {
+					case disk.Temporary(name):
+					case inside(name, path) && (name != path || !isLink(path)):
+						queue(t)
+					case inside(path, name):
+						// A folder or link on the way to it has changed.
+						queue(task{kind: hostTask})
+					}
 				}
 			case <-watcher.Errors:
 				// After an overflow, anything may have changed.
-				kick()
+				queue(task{kind: hostTask})
 			}
 		}
 	}()
@@ -54,23 +60,25 @@ func watchFiles(kick func()) (*fileWatch, error) {
 
 func (w *fileWatch) close() { _ = w.watcher.Close() }
 
-func (w *fileWatch) concerns(name string) bool {
-	inside := func(path, dir string) bool { return strings.HasPrefix(path+"/", dir+"/") }
-	name = filepath.Clean(name)
-	return slices.ContainsFunc(*w.paths.Load(), func(path string) bool { return inside(name, path) || inside(path, name) })
+func inside(path, dir string) bool { return strings.HasPrefix(path+"/", dir+"/") }
+
+func isLink(path string) bool {
+	_, err := os.Readlink(path)
+	return err == nil
 }
 
-// follow sets what is watched. It runs in every pass, as a watch dies with its folder.
-func (w *fileWatch) follow(paths []string) error {
-	var all []string
-	for _, path := range paths {
+// follow sets what is watched, and the task that each path's change queues.
+// It runs again whenever a folder comes or goes, as a watch dies with its folder.
+func (w *fileWatch) follow(paths map[string]task) error {
+	all := map[string]task{}
+	for path, t := range paths {
 		path, err := filepath.Abs(path)
 		if err != nil {
 			return err
 		}
-		all = append(all, path)
+		all[path] = t
 		if target, err := filepath.EvalSymlinks(path); err == nil && target != path {
-			all = append(all, target)
+			all[target] = t
 		}
 	}
 	w.paths.Store(&all)
@@ -83,7 +91,7 @@ func (w *fileWatch) follow(paths []string) error {
 			failure = hint.With(fmt.Errorf("watch %s: %w", dir, err), inotifyHint)
 		}
 	}
-	for _, path := range all {
+	for path := range all {
 		for dir := ""; dir != nearestDir(filepath.Dir(path)); {
 			dir = nearestDir(filepath.Dir(path))
 			watch(dir)

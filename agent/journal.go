@@ -1,19 +1,24 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"maps"
+	"slices"
+	"strings"
+	"sync"
 
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 )
 
-// journal logs a condition when it begins, and not again while it lasts.
+// journal logs a condition when it begins, and not again while it lasts. Each task has its own.
 type journal struct {
-	log            *slog.Logger
+	log *slog.Logger
+
+	mutex          sync.Mutex
 	before, during map[string]slog.Level
-	away           bool
 }
 
 func attrs(name, change string) []slog.Attr {
@@ -27,11 +32,14 @@ func attrs(name, change string) []slog.Attr {
 	return list
 }
 
-func (j *journal) state(level slog.Level, text string, attrs []slog.Attr) {
+// state logs a condition. A change in more alone does not make it a new one.
+func (j *journal) state(level slog.Level, text string, attrs []slog.Attr, more ...slog.Attr) {
+	j.mutex.Lock()
+	defer j.mutex.Unlock()
 	key := fmt.Sprint(text, attrs)
 	_, before := j.before[key]
 	if _, during := j.during[key]; !before && !during {
-		j.log.LogAttrs(context.Background(), level, text, attrs...)
+		j.log.LogAttrs(context.Background(), level, text, slices.Concat(attrs, more)...)
 	}
 	if j.during == nil {
 		j.during = map[string]slog.Level{}
@@ -39,46 +47,100 @@ func (j *journal) state(level slog.Level, text string, attrs []slog.Attr) {
 	j.during[key] = level
 }
 
-// problems counts the warnings and errors that stand in this pass.
-func (j *journal) problems() int {
-	n := 0
-	for _, level := range j.during {
-		if level >= slog.LevelWarn {
-			n++
-		}
-	}
-	return n
-}
-
-func (j *journal) problem(level slog.Level, name string, err error) {
+func (j *journal) problem(level slog.Level, name string, err error, more ...slog.Attr) {
 	list := attrs(name, "")
 	if advice := hint.Of(err); advice != "" {
 		list = append(list, slog.String("hint", advice))
 	}
-	j.state(level, err.Error(), list)
+	j.state(level, err.Error(), list, more...)
 }
 
-// outage logs that the cluster is away once, however the reason varies as k3s restarts.
-func (j *journal) outage(err error) {
-	if !j.away {
-		j.log.Info("waiting: " + err.Error())
-	}
-	j.away = true
-}
+const awaiting = "waiting: "
 
-func (j *journal) answered() {
-	if j.away {
-		j.log.Info("the cluster is answering")
-	}
-	j.away = false
-}
+// await logs what k3s has yet to do.
+func (j *journal) await(err error) { j.problem(slog.LevelInfo, "", fmt.Errorf(awaiting+"%w", err)) }
 
-// turn ends a pass. After a whole one, what it did not see again is over.
+// turn ends one look. After a whole one, what it did not see again is over.
 func (j *journal) turn(whole bool) {
+	j.mutex.Lock()
+	defer j.mutex.Unlock()
 	if whole || j.before == nil {
 		j.before = j.during
 	} else {
 		maps.Copy(j.before, j.during)
 	}
 	j.during = nil
+}
+
+// journals are those of all tasks, with the one condition that they share.
+type journals struct {
+	log *slog.Logger
+
+	mutex  sync.Mutex
+	byTask map[task]*journal
+	away   bool
+}
+
+func (js *journals) of(t task) *journal {
+	js.mutex.Lock()
+	defer js.mutex.Unlock()
+	if js.byTask == nil {
+		js.byTask = map[task]*journal{}
+	}
+	js.byTask[t] = cmp.Or(js.byTask[t], &journal{log: js.log})
+	return js.byTask[t]
+}
+
+// forget has every condition that still stands logged again.
+func (js *journals) forget() {
+	js.mutex.Lock()
+	defer js.mutex.Unlock()
+	js.byTask, js.away = nil, false
+}
+
+// outage logs that the cluster is away once, however the reason varies as k3s restarts.
+func (js *journals) outage(err error) {
+	js.mutex.Lock()
+	defer js.mutex.Unlock()
+	if !js.away {
+		js.log.Info(awaiting + err.Error())
+	}
+	js.away = true
+}
+
+// answered ends an outage, and reports whether there was one.
+func (js *journals) answered() (was bool) {
+	js.mutex.Lock()
+	defer js.mutex.Unlock()
+	if was, js.away = js.away, false; was {
+		js.log.Info("the cluster is answering")
+	}
+	return was
+}
+
+func (js *journals) isAway() bool {
+	js.mutex.Lock()
+	defer js.mutex.Unlock()
+	return js.away
+}
+
+// standing says what the agent is waiting for, and counts the warnings and errors that stand.
+func (js *journals) standing() (waiting string, problems int) {
+	js.mutex.Lock()
+	defer js.mutex.Unlock()
+	for _, j := range js.byTask {
+		j.mutex.Lock()
+		for condition, level := range j.before {
+			if level >= slog.LevelWarn {
+				problems++
+			} else if strings.HasPrefix(condition, awaiting) {
+				waiting = "k3s"
+			}
+		}
+		j.mutex.Unlock()
+	}
+	if js.away {
+		waiting = "the cluster"
+	}
+	return waiting, problems
 }

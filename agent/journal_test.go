@@ -36,7 +36,7 @@ func TestAConditionIsLoggedWhenItBegins(t *testing.T) {
 
 func TestAnOutageIsLoggedOnceWhateverItsReasons(t *testing.T) {
 	var out strings.Builder
-	j := &journal{log: slog.New(slog.NewTextHandler(&out, nil))}
+	j := &journals{log: slog.New(slog.NewTextHandler(&out, nil))}
 	j.answered()
 	j.outage(errors.New("refused"))
 	j.outage(errors.New("starting"))

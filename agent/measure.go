@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"time"
@@ -23,7 +22,7 @@ const (
 )
 
 // meter samples and stores use. It shares no lock, client or journal with the
-// loop that holds the budget, so neither can stall the other.
+// tasks that hold the budget, so neither can stall the other.
 type meter struct {
 	options  engine.Options
 	exporter *metrics.Exporter
@@ -98,7 +97,7 @@ func (m *meter) sample(ctx context.Context) {
 	err := m.sampler.Sample(ctx, m.api, func(reading sampler.Reading) {
 		m.exporter.Observe(reading.Node, reading.Points)
 		m.stored(m.writer.Put(at, reading.Points))
-		if errors.Is(reading.Err, kube.ErrAway) {
+		if kube.Unanswered(reading.Err) {
 			// The cause is left out, as it names a new port each time.
 			reading.Err = hint.With(fmt.Errorf("the kubelet of %s is not answering", reading.Node), "kubectl get --raw /api/v1/nodes/"+reading.Node+"/proxy/stats/summary")
 		}

@@ -1,51 +1,94 @@
 package agent
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/k3s-budget/k3s-budget/internal/engine"
+	"github.com/k3s-budget/k3s-budget/internal/plan"
 )
 
-// status gathers, over one pass, the line that the service manager shows.
-type status struct {
-	waiting                           string
-	relief                            time.Time
-	held, changing, paused, unapplied []string
+// board is what the tasks have found, for the line that the service manager shows.
+type board struct {
+	mutex     sync.Mutex
+	states    map[string]plan.EntryState
+	fights    map[string]*fight
+	unapplied []string
+	relief    time.Time
+	// running has the last sign of life of each task that is at work.
+	running map[task]time.Time
 }
 
-func (s *status) note(step *engine.Step) {
-	switch name := step.Change.Goal.Name; {
-	case step.Item.Pending != nil:
-		s.changing = append(s.changing, name)
-	case step.Item.Applied.Reverted || step.Change.Skipped != nil:
-	case time.Now().Before(step.Item.PausedUntil):
-		s.paused = append(s.paused, name)
-	default:
-		s.held = append(s.held, name)
+func newBoard() *board {
+	return &board{states: map[string]plan.EntryState{}, fights: map[string]*fight{}, running: map[task]time.Time{}}
+}
+
+func (b *board) set(change func()) {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	change()
+}
+
+func (b *board) beat(t task) { b.set(func() { b.running[t] = time.Now() }) }
+
+func (b *board) rest(t task) { b.set(func() { delete(b.running, t) }) }
+
+// alive reports whether no task hangs.
+func (b *board) alive() (ok bool) {
+	b.set(func() {
+		ok = !slices.ContainsFunc(slices.Collect(maps.Values(b.running)), func(at time.Time) bool { return time.Since(at) > hung })
+	})
+	return ok
+}
+
+// fight returns an entry's count of repairs, which only that entry's task uses.
+func (b *board) fight(name string) (f *fight) {
+	b.set(func() {
+		f = cmp.Or(b.fights[name], &fight{})
+		b.fights[name] = f
+	})
+	return f
+}
+
+func (b *board) note(name string, step *engine.Step) {
+	b.set(func() {
+		if b.states[name] = step.Status.State; !step.Item.Held() || step.Status.State == plan.StateSkipped {
+			delete(b.states, name)
+		}
+	})
+}
+
+func (b *board) line(mode Mode, waiting string, problems int) string {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	by := map[plan.EntryState][]string{plan.StateNotApplied: slices.Clone(b.unapplied)}
+	for name, state := range b.states {
+		if state == plan.StateUnready || state == plan.StateRestartNeeded {
+			// It has the budget all the same, and its pods are not watched.
+			state = plan.StateHeld
+		}
+		by[state] = append(by[state], name)
 	}
-}
-
-func (s *status) line(mode Mode, problems int) string {
 	holding := "Holding "
 	if mode == DryRun {
 		holding = "Dry run, watching "
 	}
-	parts := []string{holding + few(s.held)}
-	add := func(label string, names []string) {
-		if len(names) > 0 {
-			parts = append(parts, label+few(names))
+	parts := []string{holding + few(by[plan.StateHeld])}
+	for _, state := range slices.Sorted(maps.Keys(by)) {
+		if state != plan.StateHeld && len(by[state]) > 0 {
+			parts = append(parts, strings.ReplaceAll(string(state), "-", " ")+": "+few(by[state]))
 		}
 	}
-	add("changing ", s.changing)
-	add("paused: ", s.paused)
-	add("not applied: ", s.unapplied)
-	if !s.relief.IsZero() {
-		parts = append(parts, "relief until "+s.relief.Local().Format(time.TimeOnly))
+	if !b.relief.IsZero() {
+		parts = append(parts, "relief until "+b.relief.Local().Format(time.TimeOnly))
 	}
-	if s.waiting != "" {
-		parts = append(parts, "waiting for "+s.waiting)
+	if waiting != "" {
+		parts = append(parts, "waiting for "+waiting)
 	}
 	if problems > 0 {
 		parts = append(parts, fmt.Sprintf("warnings in the journal: %d", problems))
@@ -55,7 +98,7 @@ func (s *status) line(mode Mode, problems int) string {
 
 func few(names []string) string {
 	const most = 3
-	switch {
+	switch slices.Sort(names); {
 	case len(names) == 0:
 		return "nothing"
 	case len(names) > most:

@@ -31,7 +31,7 @@ An entry that fails is rolled back, and ends the run; earlier entries stay.`,
 func (a *app) changing(cmd *cobra.Command, open func(names []string) (*engine.Engine, engine.Request, error)) {
 	run := engine.Run{Progress: a.out.Progress, Warn: a.out.Warn}
 	cmd.Flags().BoolVar(&run.Wait, "wait", true, "wait until the new pods are ready")
-	cmd.Flags().DurationVar(&run.Timeout, "timeout", engine.DefaultTimeout, "how long each step may take before its entry is rolled back")
+	cmd.Flags().DurationVar(&run.Timeout, "timeout", engine.DefaultTimeout, "how long an entry may go without progress before it is rolled back")
 	cmd.Flags().BoolVar(&run.OverwriteEdits, "overwrite-edits", false, "go ahead though hand edits of live objects will be lost")
 	cmd.Flags().BoolVar(&run.AllowEviction, "allow-eviction", false, "go ahead though a rollout may evict other pods")
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {

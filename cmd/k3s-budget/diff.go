@@ -1,9 +1,9 @@
 package main
 
 import (
-	"github.com/spf13/cobra"
+	"cmp"
 
-	"github.com/k3s-budget/k3s-budget/internal/engine"
+	"github.com/spf13/cobra"
 )
 
 func (a *app) diff() *cobra.Command {
@@ -25,7 +25,7 @@ func (a *app) diff() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			err = engine.Refusal(p)
+			err = cmp.Or(p.Refusal(), p.Unread())
 			a.out.Diff(p, err)
 			if err == nil && exitCode && p.Differs() {
 				return errDiffers

@@ -5,13 +5,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/k3s-budget/k3s-budget/internal/engine"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/usage"
+	"github.com/k3s-budget/k3s-budget/internal/usage/history"
+	"github.com/k3s-budget/k3s-budget/internal/usage/recommend"
 )
 
 func (a *app) recommend() *cobra.Command {
-	var history engine.History
+	var source history.Source
 	least := usage.Span(usage.Day)
 	cmd := &cobra.Command{
 		Use:   "recommend",
@@ -22,21 +23,21 @@ standard error.`,
 		Example: "  sudo k3s-budget recommend | sudo k3s-budget diff -f -\n  sudo k3s-budget recommend --window 14d > draft.yaml",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if history.Window < least {
+			if source.Window < least {
 				return hint.With(errors.New("--window is shorter than --min-history, which is "+least.String()), "lengthen the one, or shorten the other")
 			}
 			e, request, err := a.open(cmd, nil)
 			if err != nil {
 				return err
 			}
-			advice, err := e.Recommend(cmd.Context(), request.Budget, history, least)
+			advice, err := recommend.Gather(cmd.Context(), e, request.Budget, source, least)
 			if err == nil {
 				a.out.Recommend(advice)
 			}
 			return err
 		},
 	}
-	historyFlags(cmd, &history)
+	historyFlags(cmd, &source)
 	cmd.Flags().Var(&least, "min-history", "advise only on what was seen for this long")
 	return cmd
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/engine"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/host/state"
 	"github.com/k3s-budget/k3s-budget/internal/record"
 	"github.com/k3s-budget/k3s-budget/internal/relief"
 )
@@ -39,17 +40,18 @@ end of --for, restores each pod as far as there is room.`,
 			if err != nil {
 				return err
 			}
+			runner := relief.Runner{API: e.API, Away: e.Away, Store: e.Store}
 			var result *relief.Result
 			if len(args) == 1 && args[0] == "off" {
-				result, err = e.EndRelief(cmd.Context())
+				result, err = runner.End(cmd.Context())
 			} else {
-				result, err = e.Relieve(cmd.Context(), terms, len(args) == 0)
+				result, err = runner.Start(cmd.Context(), terms, len(args) == 0)
 			}
 			if err != nil {
 				return err
 			}
-			if !result.Until.IsZero() {
-				a.out.Warn(e.Unending())
+			if mode, running := e.Agent(); !result.Until.IsZero() && (!running || mode == state.DryRun) {
+				a.out.Warn(relief.ErrUnattended)
 			}
 			a.out.Relief(result)
 			return nil

@@ -5,10 +5,11 @@ import (
 
 	"github.com/k3s-budget/k3s-budget/internal/engine"
 	"github.com/k3s-budget/k3s-budget/internal/usage"
+	"github.com/k3s-budget/k3s-budget/internal/usage/history"
 )
 
 func (a *app) usage() *cobra.Command {
-	var history engine.History
+	var source history.Source
 	cmd := &cobra.Command{
 		Use:   "usage",
 		Short: "Show what containers and hosts have used, beside what they request",
@@ -23,19 +24,19 @@ page with plots.`,
 			if err != nil {
 				return err
 			}
-			report, err := e.Usage(cmd.Context(), history)
+			report, err := source.Usage(cmd.Context(), e.Env)
 			if err == nil {
 				a.out.Usage(report)
 			}
 			return err
 		},
 	}
-	historyFlags(cmd, &history)
+	historyFlags(cmd, &source)
 	return cmd
 }
 
-func historyFlags(cmd *cobra.Command, history *engine.History) {
-	history.Window = usage.Span(7 * usage.Day)
-	cmd.Flags().Var(&history.Window, "window", "how far back to look, such as 36h or 14d")
-	cmd.Flags().StringVar(&history.Prometheus, "prometheus", "", "read the history from the Prometheus at `URL`")
+func historyFlags(cmd *cobra.Command, source *history.Source) {
+	source.Window = usage.Span(7 * usage.Day)
+	cmd.Flags().Var(&source.Window, "window", "how far back to look, such as 36h or 14d")
+	cmd.Flags().StringVar(&source.Prometheus, "prometheus", "", "read the history from the Prometheus at `URL`")
 }

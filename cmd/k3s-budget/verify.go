@@ -17,7 +17,7 @@ func (a *app) verify() *cobra.Command {
 				return err
 			}
 			a.out.Verdict(verdict)
-			if len(verdict.Faults) > 0 {
+			if verdict.Faulty() {
 				return errDiffers
 			}
 			return nil

@@ -25,9 +25,9 @@ const (
 	Stock Rollout = "stock"
 )
 
-// Parting is Surge with the pod template left as stock has it, so that handing
+// Handover is Surge with the pod template left as stock has it, so that handing
 // back afterwards rolls nothing. It is the first step of a revert, and no file may say it.
-const Parting Rollout = "parting"
+const Handover Rollout = "parting"
 
 // Entry is the budget of one workload. Its JSON form is a stored format.
 type Entry struct {

@@ -15,7 +15,7 @@ import (
 // CheckName refuses a name that no entry can have.
 func CheckName(name string) error {
 	if _, ok := kindOf(name); !ok {
-		return refuse(show(name)+": unknown addon", suggest(name, addonNames()))
+		return refuse(show(name)+": unknown addon", suggest(name, AddonNames()))
 	}
 	return nil
 }

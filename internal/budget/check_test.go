@@ -44,7 +44,7 @@ func TestWhatIsReadSurvivesStorage(t *testing.T) {
 	cpu := rapid.StringMatching(`[1-9][0-9]{0,4}m|[0-9]\.[0-9]{1,3}`)
 	memory := rapid.StringMatching(`[1-9][0-9]{0,2}(\.[0-9]{1,12})?(M|Mi|G|Gi|Ti)|[1-9][0-9]{6,12}`)
 	seeded.Check(t, func(t *rapid.T) {
-		name := rapid.SampledFrom(addonNames()).Draw(t, "name")
+		name := rapid.SampledFrom(AddonNames()).Draw(t, "name")
 		c, m := cpu.Draw(t, "cpu"), memory.Draw(t, "memory")
 		body := fmt.Sprintf("requests: {cpu: %s}, limits: {cpu: none, memory: %s}", c, m)
 		container := rapid.StringMatching(`([a-z]{1,4})?`).Draw(t, "container")

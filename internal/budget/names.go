@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/k3s-budget/k3s-budget/internal/kube/kinds"
 )
 
 // kind says what an entry may hold.
@@ -31,17 +33,11 @@ var addons = map[string]kind{
 	Traefik:       workloadKind,
 }
 
-func addonNames() []string { return slices.Sorted(maps.Keys(addons)) }
+// AddonNames lists the entries that stand under addons.
+func AddonNames() []string { return slices.Sorted(maps.Keys(addons)) }
 
 // otherNames holds the names that k3s itself uses for an addon.
 var otherNames = map[string]string{"local-path": LocalPath, "local-storage": LocalPath}
-
-// workloadKinds maps kubectl's spellings to the kinds that can be budgeted.
-var workloadKinds = map[string]string{
-	"deployment": "Deployment", "deployments": "Deployment", "deploy": "Deployment",
-	"statefulset": "StatefulSet", "statefulsets": "StatefulSet", "sts": "StatefulSet",
-	"daemonset": "DaemonSet", "daemonsets": "DaemonSet", "ds": "DaemonSet",
-}
 
 // Address is the workload that a name stands for. Kind is "" where the name leaves it open.
 type Address struct{ Namespace, Kind, Name string }
@@ -76,8 +72,9 @@ func parseAddress(name string) (Address, error) {
 		return a, refuse("the namespace is missing", addressForm)
 	case 2:
 	case 3:
-		if a.Kind = workloadKinds[strings.TrimSuffix(parts[1], ".apps")]; a.Kind == "" {
-			return a, refuse(show(parts[1])+" is not a kind that can be budgeted", suggest(parts[1], []string{"deployment", "statefulset", "daemonset"}))
+		kind, known := kinds.Named(parts[1])
+		if a.Kind = kind.Name(); !known {
+			return a, refuse(show(parts[1])+" is not a kind that can be budgeted", suggest(parts[1], kinds.Spellings()))
 		}
 	default:
 		return a, refuse("the name has too many parts", addressForm)
@@ -117,4 +114,9 @@ func Canonical(name string) string {
 		return lower
 	}
 	return name
+}
+
+// Same reports whether two addresses may stand for one workload.
+func (a Address) Same(b Address) bool {
+	return a.Namespace == b.Namespace && a.Name == b.Name && (a.Kind == b.Kind || a.Kind == "" || b.Kind == "")
 }

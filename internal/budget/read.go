@@ -120,7 +120,7 @@ func unknownAddon(it item) error {
 	if near := nearest.Names(it.name, slices.Sorted(maps.Keys(otherNames))); len(near) > 0 {
 		return it.refuse("unknown addon", "did you mean "+otherNames[near[0]]+"?")
 	}
-	return unknown(it, "addon", addonNames())
+	return unknown(it, "addon", AddonNames())
 }
 
 // unknown refuses a key.

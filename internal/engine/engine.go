@@ -1,6 +1,6 @@
-// Package engine picks each entry's route, builds a plan, checks it and runs
-// it. Commands and the agent take the same steps, so either can finish what
-// the other began.
+// Package engine is the state machine of an entry, and what feeds it and
+// carries it out. Commands and the agent take the same steps, so either can
+// finish what the other began.
 package engine
 
 import (
@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 
@@ -16,9 +17,9 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/host/k3s"
 	"github.com/k3s-budget/k3s-budget/internal/host/state"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/plan"
 	"github.com/k3s-budget/k3s-budget/internal/record"
-	"github.com/k3s-budget/k3s-budget/internal/route/helm"
-	"github.com/k3s-budget/k3s-budget/internal/route/kubelet"
+	"github.com/k3s-budget/k3s-budget/internal/route"
 )
 
 // Options are the flags that every command takes.
@@ -39,23 +40,32 @@ func (o Options) BudgetPath() string {
 
 // Engine works on this host's k3s and its cluster.
 type Engine struct {
-	// Host is nil on a workstation.
-	Host *k3s.Host
-	// API is nil without a cluster, and Away then says why.
-	API  *kube.Client
-	Away error
+	plan.Env
+	Store *record.Store
 
-	options  Options
-	state    state.Dir
-	warnings []error
-	releases helm.Cache
-	// private, if set, stands in for the record.
-	private *record.Snapshot
+	options Options
+	routes  *route.Table
+	memory  *memory
 }
 
 // Open finds k3s and connects to the cluster. An absent cluster is no error on a server.
 func Open(ctx context.Context, options Options) (*Engine, error) {
-	e := &Engine{options: options}
+	return open(ctx, options, &memory{stalls: map[string]*stall{}})
+}
+
+// Reopen reads k3s's settings and connects again. The new engine goes on with this one's timeouts.
+func (e *Engine) Reopen(ctx context.Context) (*Engine, error) { return open(ctx, e.options, e.memory) }
+
+// Fork returns an engine that shares the record and the timeouts, but nothing
+// that routes keep, such as a Helm release. That is too large for the agent to hold on to.
+func (e *Engine) Fork() *Engine {
+	fork := *e
+	fork.routes = route.New(e.Env)
+	return &fork
+}
+
+func open(ctx context.Context, options Options, m *memory) (*Engine, error) {
+	e := &Engine{Env: plan.Env{Offline: options.Offline, Clock: &m.clock}, options: options, memory: m}
 	host, err := k3s.Find(k3s.Options{Root: options.Root, DataDir: options.DataDir})
 	kubeconfig := options.Kubeconfig
 	switch remote := kubeconfig != "" && !options.Offline; {
@@ -65,9 +75,9 @@ func Open(ctx context.Context, options Options) (*Engine, error) {
 	case options.DataDir != "" && !exists(options.DataDir):
 		return nil, hint.With(fmt.Errorf("%w: there is no %s", k3s.ErrAbsent, options.DataDir), "check --data-dir, or leave it out to use k3s's own setting")
 	case remote && kube.Unrelated(kubeconfig, host.Kubeconfig):
-		e.warnings = append(e.warnings, fmt.Errorf("%s is not for this host's k3s, so the files here are left out", kubeconfig))
+		e.Warnings = append(e.Warnings, fmt.Errorf("%s is not for this host's k3s, so the files here are left out", kubeconfig))
 	default:
-		e.Host, e.state = host, state.Under(options.Root)
+		e.Host, e.StateDir = host, state.Under(options.Root)
 		if kubeconfig == "" {
 			kubeconfig = host.Kubeconfig
 		}
@@ -76,14 +86,27 @@ func Open(ctx context.Context, options Options) (*Engine, error) {
 		return nil, hint.With(fmt.Errorf("%w: there is no kubeconfig at %s", kube.ErrAway, kubeconfig), "check --kubeconfig")
 	}
 	if options.Offline {
-		e.Away = errors.New("--offline was given")
+		e.use(nil, errors.New("--offline was given"))
 		return e, nil
 	}
-	e.API, e.Away = kube.Connect(ctx, kubeconfig)
-	if e.Away != nil && (e.Host == nil || !errors.Is(e.Away, kube.ErrAway)) {
-		return nil, e.Away
+	api, err := kube.Connect(ctx, kubeconfig)
+	if err != nil && (e.Host == nil || !errors.Is(err, kube.ErrAway)) {
+		return nil, err
 	}
+	e.use(api, err)
 	return e, nil
+}
+
+// use sets the connection to the cluster, or why there is none, and all that depends on it.
+func (e *Engine) use(api *kube.Client, away error) {
+	e.API, e.Away = api, away
+	e.routes = route.New(e.Env)
+	if api == nil {
+		e.memory.forgetStalls()
+	}
+	if e.Store == nil || !e.Store.Detached() {
+		e.Store = &record.Store{API: api, Dir: e.StateDir, Files: e.heldOnDisk, NoClusterYet: e.Host != nil && !exists(e.Host.DataDir)}
+	}
 }
 
 func exists(path string) bool {
@@ -94,87 +117,54 @@ func exists(path string) bool {
 // reconnect takes up new certificates, if the same cluster answers to them.
 func (e *Engine) reconnect(ctx context.Context) {
 	if api, err := kube.Connect(ctx, e.API.Kubeconfig); err == nil && api.ID == e.API.ID {
-		e.API = api
+		e.use(api, nil)
 	}
 }
 
 // needCluster refuses to go on without a cluster, unless that was asked for.
 func (e *Engine) needCluster() error {
-	if e.API != nil || e.options.Offline {
+	if e.API != nil || e.Offline {
 		return nil
 	}
 	return hint.With(e.Away, "start k3s, or pass --offline to work on the files alone")
 }
 
-func (e *Engine) store() record.Store { return record.Store{API: e.API, Dir: string(e.state)} }
-
-// Record reads what is applied. Where the record has lost an entry, our file on
-// disk says what is in force.
-func (e *Engine) Record(ctx context.Context) (*record.Snapshot, error) {
-	if e.private != nil {
-		return e.private, nil
+// onDisk lists the routes that have a given ability with files, or none on a machine that is no k3s server.
+func onDisk[Ability any](e *Engine) []Ability {
+	if e.Host == nil {
+		return nil
 	}
-	snap, err := e.store().Load(ctx)
-	if err != nil || e.Host == nil {
-		return snap, err
-	}
-	if e.API == nil && !exists(e.Host.DataDir) {
-		// k3s has yet to start, so what is known of a cluster is of an earlier one.
-		snap.ForgetCluster()
-	}
-	held := e.manifests().Held()
-	if reserved := kubelet.Held(e.Host); reserved != nil {
-		held[budget.Reserved] = reserved
-	}
-	for name, entry := range held {
-		if snap.Items[name] == nil {
-			snap.Items[name] = &record.Item{Applied: record.To(entry)}
-		}
-	}
-	return snap, nil
+	return route.With[Ability](e.routes)
 }
 
-// Files lists the files and folders whose change can alter what the engine does.
+// heldOnDisk returns the budget that each of our files on this server carries.
+func (e *Engine) heldOnDisk() map[string]*budget.Entry {
+	held := map[string]*budget.Entry{}
+	for _, r := range onDisk[plan.OnDisk](e) {
+		maps.Copy(held, r.Held())
+	}
+	return held
+}
+
+// copies lists the entries that have files here which go stale with no agent.
+func (e *Engine) copies() (names []string) {
+	for _, r := range onDisk[plan.Copier](e) {
+		names = append(names, r.Present()...)
+	}
+	return names
+}
+
+// OnDisk reports whether an entry is held by files on this server.
+func (e *Engine) OnDisk(name string) bool { return e.routes.OnDisk(name) }
+
+// Files lists the files and folders, the record's cache apart, whose change can alter what the engine does.
 func (e *Engine) Files() []string {
 	if e.Host == nil {
 		return []string{e.options.Kubeconfig}
 	}
-	return append([]string{e.Host.Manifests, kubelet.Dir(e.Host), e.Host.Kubeconfig, e.store().CachePath(), e.state.Path("stock")}, e.Host.Sources...)
-}
-
-func (e *Engine) lock(ctx context.Context) (unlock func(), err error) {
-	if e.Host == nil {
-		return func() {}, nil
+	paths := append([]string{e.Host.Kubeconfig}, e.Host.Sources...)
+	for _, r := range onDisk[plan.OnDisk](e) {
+		paths = append(paths, r.Paths()...)
 	}
-	return e.state.Lock(ctx)
-}
-
-func (e *Engine) locked(ctx context.Context, do func(context.Context) error) error {
-	unlock, err := e.lock(ctx)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	return do(ctx)
-}
-
-// update changes the record, starting over when another server gets in first.
-func (e *Engine) update(ctx context.Context, change func(*record.Snapshot) error) error {
-	unlock, err := e.lock(ctx)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	for {
-		snap, err := e.Record(ctx)
-		if err == nil {
-			err = change(snap)
-		}
-		if err == nil {
-			err = snap.Save(ctx)
-		}
-		if !errors.Is(err, kube.ErrStale) {
-			return err
-		}
-	}
+	return paths
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,13 +16,13 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 )
 
-// hookRoom is what helm-controller's Jobs request, and a fair guess for any chart's hook.
+// hookRoom is a fair guess of what the Job of an install's hook requests.
 const hookRoom = 100
 
 // stepOf returns a change as the scheduler will meet it, if it will, with the
 // rest of its batch. Going back takes up the old pods that a stalled rollout has left running.
 func stepOf(c *plan.Change, undoing bool) (step fit.Step, moves bool) {
-	if !c.Writable() || c.Refusal != nil || c.Live == nil || c.Planned == nil {
+	if !c.Writable() || c.Refusal() != nil || c.Live == nil || c.Planned == nil {
 		return step, false
 	}
 	step = fit.Step{Before: c.Live, After: c.Planned, Restarts: c.Restarts, Job: c.Job}
@@ -43,28 +42,29 @@ func stepOf(c *plan.Change, undoing bool) (step fit.Step, moves bool) {
 	return step, c.Restarts || c.Job != nil || !c.Now.Equal(c.Wanted) || len(step.With) > 0
 }
 
-// forecast puts the plan's changes in an order that fits, and notes what does not.
-func forecast(ctx context.Context, p *plan.Plan, now *fit.Cluster) (err error) {
+// forecast puts the plan's changes in an order that fits, and notes what does
+// not. It returns the changes of each of the forecast's steps.
+func forecast(ctx context.Context, p *plan.Plan, now *fit.Cluster) (batches [][]*plan.Change, err error) {
 	var steps []fit.Step
-	var batches [][]*plan.Change
-	for _, c := range p.Changes {
-		if step, ok := stepOf(c, false); ok && !slices.Contains(slices.Concat(batches...), c) {
-			steps, batches = append(steps, step), append(batches, p.Batch(c))
+	for _, batch := range p.Batches() {
+		for i, c := range batch {
+			if step, moves := stepOf(c, false); moves {
+				batch[0], batch[i] = c, batch[0]
+				steps, batches = append(steps, step), append(batches, batch)
+				break
+			}
 		}
 	}
 	if p.Forecast, err = now.Forecast(ctx, steps); err != nil {
-		return err
+		return nil, err
 	}
 	var ordered []*plan.Change
+	rolls := map[*plan.Change]bool{}
 	for _, verdict := range p.Forecast.Verdicts {
 		batch := batches[verdict.Step]
-		if err := shortfall(verdict.Short); errors.Is(err, plan.ErrEviction) {
-			batch[0].Eviction = err
-		} else if err != nil {
-			batch[0].Refusal = err
-		}
+		batch[0].Refuse(shortfall(verdict.Short))
 		for _, c := range batch {
-			ordered, c.Shrinks = append(ordered, c), verdict.Shrink != nil && c.Restarts
+			ordered, rolls[c], c.Shrinks = append(ordered, c), true, verdict.Shrink != nil && c.Restarts
 			if c.Planned == nil {
 				continue
 			}
@@ -74,9 +74,9 @@ func forecast(ctx context.Context, p *plan.Plan, now *fit.Cluster) (err error) {
 		}
 	}
 	// The changes that roll take each other's places; the rest keep theirs.
-	for i, next := 0, ordered; len(next) > 0; i++ {
-		if slices.Contains(ordered, p.Changes[i]) {
-			p.Changes[i], next = next[0], next[1:]
+	for i, c := range p.Changes {
+		if rolls[c] {
+			p.Changes[i], ordered = ordered[0], ordered[1:]
 		}
 	}
 	reserveLast(p)
@@ -84,7 +84,7 @@ func forecast(ctx context.Context, p *plan.Plan, now *fit.Cluster) (err error) {
 		p.Warnings = append(p.Warnings, hint.With(fmt.Errorf("the roomiest node will have %s of CPU left, and an install's hook Job often requests %s", units.CPU(most), units.CPU(hookRoom)),
 			"lower more requests; k3s-budget status lists the largest"))
 	}
-	return nil
+	return batches, nil
 }
 
 func shortfall(short *fit.Shortfall) error {

@@ -13,8 +13,8 @@ import (
 // for the zero time. It returns the entries that it changed. With the cluster
 // away, it reaches this server now and the others later.
 func (e *Engine) Pause(ctx context.Context, typed []string, until time.Time) (names []string, err error) {
-	err = e.update(ctx, func(snap *record.Snapshot) error {
-		chosen, err := choose(typed, snap.Held(), "an applied entry")
+	_, err = e.Store.Update(ctx, func(r *record.Record) error {
+		chosen, err := choose(typed, r.Held(), "an applied entry")
 		if err != nil {
 			return err
 		}
@@ -23,8 +23,9 @@ func (e *Engine) Pause(ctx context.Context, typed []string, until time.Time) (na
 		}
 		names = nil
 		for _, name := range chosen {
-			if !until.IsZero() || time.Now().Before(snap.Items[name].PausedUntil) {
-				snap.Items[name].Pause(until)
+			if item := r.Item(name); item.Unknown == nil && (!until.IsZero() || time.Now().Before(item.PausedUntil)) {
+				item.PausedUntil, item.UnsentPause = until.UTC(), e.API == nil
+				r.Put(name, item)
 				names = append(names, name)
 			}
 		}

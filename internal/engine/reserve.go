@@ -5,23 +5,24 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/kube/units"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
-	"github.com/k3s-budget/k3s-budget/internal/route/kubelet"
 )
 
 // reserveLast puts a reservation after the changes that make room for it, and checks that they do.
 func reserveLast(p *plan.Plan) {
-	i := slices.IndexFunc(p.Changes, func(c *plan.Change) bool { return c.Reserve != nil && c.Refusal == nil })
+	i := slices.IndexFunc(p.Changes, func(c *plan.Change) bool { return c.Reserve != nil && c.State != plan.Refused })
 	if i < 0 {
 		return
 	}
 	c := p.Changes[i]
 	p.Changes = append(slices.Delete(p.Changes, i, i+1), c)
 	if !c.Reserve.Written {
-		p.Forecast.Tight, c.Refusal = true, shortfall(p.Forecast.Reserving(c.Reserve))
+		p.Forecast.Tight = true
+		c.Refuse(shortfall(p.Forecast.Reserving(c.Reserve)))
 	} else if short := p.Forecast.Cluster.Reserving(c.Reserve); short != nil {
 		c.Warnings = append(c.Warnings, shortfall(short))
 	}
@@ -51,20 +52,22 @@ func (e *Engine) mindRestart(ctx context.Context, p *plan.Plan) error {
 	return err
 }
 
-// reservation returns the plan's reservation or else the one on disk, if there is either.
+// reservation returns the plan's reservation or else one on disk, if there is either.
 func (e *Engine) reservation(ctx context.Context, p *plan.Plan) (*fit.Reserve, error) {
 	for _, c := range p.Changes {
 		if c.Reserve != nil {
 			return c.Reserve, nil
 		}
 	}
-	held := kubelet.Held(e.Host)
-	if held == nil {
-		return nil, nil
+	for name, held := range e.heldOnDisk() {
+		if _, isWorkload := budget.AddressOf(name); !isWorkload {
+			target := plan.Target{Name: name}
+			c, err := e.routes.For(target).Inspect(ctx, plan.Goal{Target: target, Entry: held, Previous: held})
+			if err != nil {
+				return nil, away(err)
+			}
+			return c.Reserve, nil
+		}
 	}
-	c, err := kubelet.Route{Host: e.Host, API: e.API}.Look(ctx, plan.Goal{Name: held.Name, Entry: held, Previous: held})
-	if err != nil {
-		return nil, err
-	}
-	return c.Reserve, nil
+	return nil, nil
 }

@@ -3,146 +3,204 @@ package engine
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"slices"
+	"errors"
+	"math"
+	"strings"
 	"time"
 
+	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/units"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 	"github.com/k3s-budget/k3s-budget/internal/record"
 )
 
-// DefaultTimeout is how long one stage of one entry may take.
-const DefaultTimeout = 5 * time.Minute
+const (
+	poll = 200 * time.Millisecond
+	// slowestRetry is the longest pause between tries of a write that keeps losing, or that the API keeps failing.
+	slowestRetry = 2 * time.Second
 
-// Run says how to carry a request out.
-type Run struct {
-	Wait           bool
-	Timeout        time.Duration
-	OverwriteEdits bool
-	AllowEviction  bool
-	// Progress is told of each write and, at every look, of what is awaited.
-	Progress func(name, text string)
-	// Warn is told of problems that do not end the run.
-	Warn func(error)
+	resumeHint = "the change is recorded: the agent or the next run finishes it, or rolls it back"
+)
+
+// change records the targets of one write first, and then works toward them.
+func (e *Engine) change(ctx context.Context, batch []*plan.Change, run Run, outcome *plan.Outcome) error {
+	failure := e.persist(ctx, batch[0].Goal.Name, run, func() error { return e.begin(ctx, batch, run) })
+	if failure != nil {
+		return batch[0].About(failure)
+	}
+	for _, c := range batch {
+		outcome.Results[c.Goal.Name] = plan.ResultStarted
+	}
+	for _, c := range batch {
+		result, err := e.runToCompletion(ctx, c.Goal.Name, c.Goal.Entry, run)
+		if outcome.Results[c.Goal.Name] = result; err != nil {
+			failure = cmp.Or(failure, c.About(err))
+		}
+		if err != nil && result == plan.ResultStarted {
+			break
+		}
+	}
+	return failure
 }
 
-// Apply plans, checks and runs a request, one entry at a time. A failed entry
-// is rolled back and ends the run; earlier ones stay. The outcome is nil if
-// there was no plan.
-func (e *Engine) Apply(ctx context.Context, request Request, run Run) (*plan.Outcome, error) {
-	if err := e.needCluster(); err != nil {
-		return nil, err
-	}
-	p, err := e.Plan(ctx, request)
-	if err != nil {
-		return nil, err
-	}
-	if finished, err := e.finishOthers(ctx, p, run); err != nil {
-		return nil, err
-	} else if finished {
-		if p, err = e.Plan(ctx, request); err != nil {
-			return nil, err
-		}
-	}
-	outcome := &plan.Outcome{Plan: p, States: map[string]plan.State{}}
-	for _, c := range p.Changes {
-		switch outcome.States[c.Goal.Name] = plan.NotStarted; {
-		case !c.Writable():
-			outcome.States[c.Goal.Name] = plan.Skipped
-		case !c.Differs() && c.Refusal == nil:
-			outcome.States[c.Goal.Name] = plan.Unchanged
-		case e.API == nil && c.Live == nil && !c.Unrecorded && !c.Due() && c.Refusal == nil:
-			// It is recorded already, and only k3s's first start is missing.
-			outcome.States[c.Goal.Name] = plan.Unchanged
-		}
-	}
-	if err := e.Check(ctx, p); err != nil {
-		return outcome, err
-	}
-	for _, warning := range p.AllWarnings() {
-		run.Warn(warning)
-	}
-	if err := refuse(p, request, run); err != nil {
-		return outcome, err
-	}
-	for i, c := range p.Changes {
-		name, run := c.Goal.Name, run
-		// On a tight node, a step must be over before the next can count on its room.
-		run.Wait = run.Wait || p.Forecast != nil && p.Forecast.Tight && i < len(p.Changes)-1
-		if outcome.States[name] == plan.NotStarted {
-			due := slices.DeleteFunc(p.Batch(c), func(c *plan.Change) bool { return outcome.States[c.Goal.Name] != plan.NotStarted })
-			if err := e.change(ctx, due, run, outcome); err != nil {
-				return outcome, err
-			}
-		}
-	}
-	return outcome, e.mend(ctx, p)
-}
-
-func refuse(p *plan.Plan, request Request, run Run) error {
-	if err := Refusal(p); err != nil {
-		return err
-	}
-	for _, c := range p.Changes {
-		switch {
-		case c.Manual != nil && len(request.Names) > 0 && c.Differs():
-			return c.About(c.Manual)
-		case c.Eviction != nil && !run.AllowEviction:
-			return c.About(c.Eviction)
-		case len(c.Edits) > 0 && c.Writable() && !run.OverwriteEdits:
-			return hint.With(c.About(editsLost(c)), cmp.Or(c.KeepEdits, "undo the edits")+", or pass --overwrite-edits to lose them")
-		}
-	}
-	return nil
-}
-
-// finishOthers sees through the changes that another run began on other
-// entries, since this run's checks assume a cluster at rest.
-func (e *Engine) finishOthers(ctx context.Context, p *plan.Plan, run Run) (bool, error) {
-	if e.API == nil || e.Host == nil || !run.Wait {
-		return false, nil
-	}
-	snap, err := e.Record(ctx)
-	if err != nil {
-		return false, err
-	}
-	finished := false
-	for _, name := range snap.Names() {
-		pending := snap.Items[name].Pending
-		if pending == nil || slices.ContainsFunc(p.Changes, func(c *plan.Change) bool { return c.Goal.Name == name }) {
+// begin records a change for each entry of a batch. Without the cluster no
+// change can be watched, so the target is recorded as applied at once.
+func (e *Engine) begin(ctx context.Context, batch []*plan.Change, run Run) error {
+	seen := map[*plan.Change]*Observation{}
+	for _, c := range batch {
+		if seen[c] = new(e.observe(Operator, record.Item{}, c)); !e.hasPods(c) {
 			continue
 		}
-		run.Progress(name, "finishing a change that an earlier run began")
-		if _, err := e.drive(ctx, name, pending.Target.Entry, run); away(err) || ctx.Err() != nil {
-			return false, err
-		} else if err != nil {
-			run.Warn(fmt.Errorf("%s: %w", name, err))
+		// The entries ahead of this one may have taken minutes.
+		now := *c
+		live, err := kube.Get[workload.Workload](ctx, e.API, c.Live.Ref())
+		if now.Live = live; live != nil && !live.Settled() {
+			_, err = e.readPods(ctx, &now, seen[c])
 		}
-		finished = true
+		if err != nil {
+			return err
+		}
 	}
-	return finished, nil
+	terms := record.Change{TimeoutSeconds: int64(math.Ceil(run.Timeout.Seconds())), AllowEviction: run.AllowEviction, OverwriteEdits: run.OverwriteEdits}
+	saved, err := e.Store.Update(ctx, func(r *record.Record) error {
+		for _, c := range batch {
+			item, target := r.Item(c.Goal.Name), record.To(c.Goal.Entry)
+			switch {
+			case item.Unknown != nil:
+				return item.Unknown
+			case e.API == nil:
+				item.Applied, item.Change, item.Failure, item.Format1, item.Unsent = target, nil, nil, nil, true
+			default:
+				if c.Origin != nil && item.Origin.Equal(c.Goal.Origin) {
+					item.Origin = c.Origin
+				}
+				item = Begin(item, target, terms, *seen[c])
+			}
+			r.Put(c.Goal.Name, item)
+		}
+		return nil
+	})
+	if err == nil {
+		for _, warning := range saved.Warnings {
+			run.Warn(warning)
+		}
+	}
+	return err
 }
 
-// mend restores what a run that had nothing to change may still find amiss: a
-// lost record, or the litter of a killed write.
-func (e *Engine) mend(ctx context.Context, p *plan.Plan) error {
-	if e.Host == nil {
-		return nil
+// persist calls do until it neither loses to another writer nor goes unanswered,
+// with growing pauses, for as long as the run's timeout.
+func (e *Engine) persist(ctx context.Context, name string, run Run, do func() error) error {
+	began := time.Now()
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, slowestRetry) {
+		err := do()
+		switch {
+		case ctx.Err() != nil:
+			return errors.New("interrupted")
+		case !errors.Is(err, kube.ErrStale) && !kube.Unanswered(err) || time.Since(began) > run.Timeout+2*slowestRetry:
+			return err
+		case errors.Is(err, kube.ErrAway):
+			run.Progress(name, "waiting for the cluster to answer")
+			e.reconnect(ctx)
+		case errors.Is(err, kube.ErrFailed):
+			run.Progress(name, "trying again: "+err.Error())
+		}
+		sleep(ctx, pause)
 	}
-	snap, err := e.Record(ctx)
-	if err != nil || len(snap.Items) == 0 && len(snap.Warnings) == 0 {
-		return err
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
 	}
-	if err := e.update(ctx, func(*record.Snapshot) error { return nil }); err != nil {
-		return err
-	}
-	for _, c := range p.Changes {
-		if c.Next != nil && !c.Differs() && snap.Items[c.Goal.Name] != nil {
-			if _, err := e.Advance(ctx, c.Goal.Name, Stance{}); err != nil {
-				return err
+}
+
+// runToCompletion steps an entry until its change has ended, one way or the other.
+func (e *Engine) runToCompletion(ctx context.Context, name string, target *budget.Entry, run Run) (plan.Result, error) {
+	for pause := poll / 8; ; {
+		var step *Step
+		err := e.persist(ctx, name, run, func() (err error) {
+			step, err = e.Step(ctx, name, StepOptions{Actor: Operator})
+			return err
+		})
+		if err != nil {
+			return plan.ResultStarted, hint.With(err, resumeHint)
+		}
+		tell(name, step, run)
+		if result, err := conclude(step, target, run.Wait); result != "" {
+			if err == nil && result != plan.ResultStarted {
+				warnOfRest(step, result, run)
 			}
+			return result, err
+		}
+		if !step.Moved() {
+			sleep(ctx, pause)
+			pause = min(2*pause, poll)
 		}
 	}
-	return nil
+}
+
+func tell(name string, step *Step, run Run) {
+	for _, warning := range step.Warnings {
+		run.Warn(step.Change.About(warning))
+	}
+	switch {
+	case step.Did != "":
+		run.Progress(name, step.Did)
+	case step.Waiting != "" && !step.Moved():
+		run.Progress(name, "waiting for "+step.Waiting)
+	}
+}
+
+// conclude returns the entry's result, or "" while there is more to do.
+func conclude(step *Step, target *budget.Entry, wait bool) (plan.Result, error) {
+	item, c := step.Item, step.Change
+	switch {
+	case c == nil || item.Change != nil && item.Change.Direction == record.Rollback:
+		return "", nil
+	case item.Failure != nil && item.Failure.Result == record.RolledBack:
+		return plan.ResultFailed, hint.With(item.Failure, "the previous state is back: fix the problem above and run the command again")
+	case item.Failure != nil:
+		return plan.ResultFailed, hint.With(item.Failure, "fix the problem above; k3s-budget verify shows how things stand")
+	case !item.Heading().Entry.Equal(target):
+		return plan.ResultFailed, hint.With(errors.New("another command has changed it meanwhile"), "see k3s-budget diff")
+	case item.Change != nil && !wait && !step.Moved() && item.Change.Stage != record.Room && !c.Handover && len(c.Files) == 0:
+		return plan.ResultStarted, nil
+	case item.Change != nil || step.Moved() && !step.RaisePods:
+		return "", nil
+	case c.State == plan.Refused || c.State == plan.Unknown:
+		return plan.ResultStarted, c.Reason
+	case c.State == plan.Waiting:
+		return plan.ResultStarted, nil
+	case target == nil && item.OriginLost:
+		return plan.ResultValuesUnknown, nil
+	case len(step.Rollout.Behind) > 0:
+		return plan.ResultRestartNeeded, nil
+	case target == nil:
+		return plan.ResultReverted, nil
+	}
+	return plan.ResultApplied, nil
+}
+
+// warnOfRest says what a change that has ended leaves undone.
+func warnOfRest(step *Step, result plan.Result, run Run) {
+	warn := func(text, advice string) { run.Warn(step.Change.About(hint.With(errors.New(text), advice))) }
+	r := step.Rollout
+	if result == plan.ResultValuesUnknown {
+		warn("its owner's values are unknown, as the record was lost, so it may still have the budget's",
+			"apply its manifest or chart again; a server that still has the old record in its cache restores them by itself")
+	}
+	if len(r.Behind) > 0 {
+		warn(strings.Join(r.Behind, "; "), "each pod gets the new values when it is replaced")
+	}
+	if len(r.Down) > 0 {
+		warn("not waiting for its pods on nodes that are not Ready: "+strings.Join(r.Down, ", "), "see kubectl get nodes")
+	}
+	if r.Lacking > 0 {
+		warn("it lacks "+units.Count(int(r.Lacking), "ready pod")+", as it did before", "see kubectl -n "+step.Change.Live.Namespace+" get pods")
+	}
 }

@@ -3,162 +3,174 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"time"
 
-	"github.com/k3s-budget/k3s-budget/internal/hint"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/k3s-budget/k3s-budget/internal/budget"
+	"github.com/k3s-budget/k3s-budget/internal/fit"
+	"github.com/k3s-budget/k3s-budget/internal/host/state"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 	"github.com/k3s-budget/k3s-budget/internal/record"
-	"github.com/k3s-budget/k3s-budget/internal/route/addon"
 )
 
-// Stance is how far a step may go.
-type Stance struct {
-	// DryRun looks and writes nothing.
-	DryRun bool
-	// MayRepair, if set, can put off a repair that no command has asked for.
-	MayRepair func() error
-
-	// insist is set for an operator's command, which has made its own checks.
-	insist bool
+// StepOptions say who takes a step.
+type StepOptions struct {
+	Actor Actor
+	// Holdback, if set, puts off any repair.
+	Holdback error
 }
 
-// Step is one look at an entry, and the one write that followed, if any.
+// Step is one look at an entry, and what followed.
 type Step struct {
+	// Change is nil if the entry could not be looked at, as another process is at work on it.
 	Change *plan.Change
-	Item   record.Item
-	// Moved says that something was written, so another step should follow at once.
-	Moved bool
+	// Item is the entry's item after the step.
+	Item record.Item
+	Effect
 	// Did describes the write, unless it is not worth a word.
 	Did string
-	// Repaired says that the write undid drift.
-	Repaired bool
-	// Waiting is what a change under way still lacks.
-	Waiting string
-	// Problems are what stands in the way, or went wrong.
-	Problems []error
+	// Rollout is how the pods stood, if they were read.
+	Rollout workload.Rollout
+	// Warnings are the problems of this step, Effect's included.
+	Warnings []error
 }
 
-func away(err error) bool { return errors.Is(err, kube.ErrAway) }
+// Moved reports whether something was written, so that another step should follow at once.
+func (s *Step) Moved() bool { return s.Kind == LookAgain || s.Kind == Write || s.Kind == DeleteBlocker }
 
-// Passing reports whether an error is likely to go away by itself.
-func Passing(err error) bool { return away(err) || errors.Is(err, plan.ErrNotYet) }
+// errUnlocked says that a step has found work to do, and must look again under the entry's lock.
+var errUnlocked = errors.New("the entry is not locked")
 
-func goalOf(name string, item *record.Item) plan.Goal {
-	goal := plan.Goal{Name: name, Entry: item.Applied.Entry, Previous: item.Applied.Entry, Origin: item.Origin}
-	if p := item.Pending; p != nil {
-		goal.Entry, goal.Moving = p.Target.Entry, true
-		goal.Parting = p.Target.Reverted && p.Stage != record.Release && addon.Takes(name)
+// Step takes an entry one step toward what the record says. It returns
+// kube.ErrStale if another writer came first.
+func (e *Engine) Step(ctx context.Context, name string, options StepOptions) (step *Step, err error) {
+	defer func() {
+		if errors.Is(err, kube.ErrAway) {
+			e.memory.forgetStalls()
+		}
+	}()
+	// The agent hears of each change to the record, so most of its looks need no request for it.
+	read := e.Store.Last
+	if options.Actor == Operator {
+		read = e.Store.Load
+	}
+	snap, err := read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	key := e.lockKey(name, snap.Item(name))
+	if options.Actor == Reader || key == "" || snap.Item(name).Change == nil {
+		if step, err = e.step(ctx, snap, name, options, key == ""); !errors.Is(err, errUnlocked) {
+			return step, err
+		}
+	}
+	unlock, err := e.StateDir.LockEntry(ctx, key)
+	if errors.Is(err, state.ErrHeld) {
+		return &Step{Item: snap.Item(name), Effect: Effect{Kind: Wait, Waiting: "another k3s-budget on this server to finish its step"}}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	if snap, err = e.Store.Load(ctx); err != nil {
+		return nil, err
+	}
+	return e.step(ctx, snap, name, options, true)
+}
+
+// lockKey names what this server's processes must take turns at: files, or an
+// owner's one write. For the rest it is "", as the API refuses a stale write by itself.
+func (e *Engine) lockKey(name string, item record.Item) string {
+	switch batch := item.Batch(); {
+	case e.Host == nil:
+		return ""
+	case e.routes.OnDisk(name):
+		return name
+	case batch != owner.Owner{}:
+		return batch.Namespace + "_" + batch.Name
+	}
+	return ""
+}
+
+func goalOf(name string, item record.Item) plan.Goal {
+	goal := plan.Goal{Target: plan.Target{Name: name}, Entry: item.Heading().Entry, Previous: item.Applied.Entry, Origin: item.Origin}
+	switch change := item.Change; {
+	case restores(change):
+		goal.Direct, goal.Entry, goal.Origin = true, &budget.Entry{Name: name, Values: change.Drift}, nil
+	case change != nil && change.Direction != record.Repair:
+		goal.InProgress, goal.Handover = true, change.Target.Reverted && change.Stage != record.Release
 	}
 	return goal
 }
 
-// Advance takes an entry one step toward what the record says.
-func (e *Engine) Advance(ctx context.Context, name string, stance Stance) (*Step, error) {
-	if !stance.DryRun {
-		unlock, err := e.lock(ctx)
-		if err != nil {
-			return nil, err
-		}
-		defer unlock()
-	}
-	step, err := e.advance(ctx, name, stance)
-	if errors.Is(err, kube.ErrStale) {
-		return &Step{Moved: true}, nil
-	}
-	return step, err
+// stepper carries out what Next decides for one look at an entry.
+type stepper struct {
+	*Engine
+	snap    *record.Snapshot
+	name    string
+	item    record.Item
+	change  *plan.Change
+	seen    Observation
+	pods    []*corev1.Pod
+	verdict fit.Verdict
 }
 
-func (e *Engine) advance(ctx context.Context, name string, stance Stance) (*Step, error) {
-	snap, err := e.Record(ctx)
-	if err != nil {
+func (e *Engine) step(ctx context.Context, snap *record.Snapshot, name string, options StepOptions, mayWrite bool) (*Step, error) {
+	s := &stepper{Engine: e, snap: snap, name: name, item: snap.Item(name)}
+	if err := s.look(ctx, options); err != nil {
 		return nil, err
 	}
-	item := snap.Items[name]
-	if item == nil {
-		return nil, hint.With(fmt.Errorf("%s is no longer in the record", name), "run the command again")
-	}
-	if !stance.DryRun && e.API != nil {
-		if err := snap.Save(ctx); err != nil {
-			return nil, err
+	step := &Step{Change: s.change, Rollout: s.seen.Rollout}
+	for {
+		step.Item, step.Effect = Next(s.item, s.seen)
+		if step.Problem != nil {
+			step.Warnings = append(step.Warnings, step.Problem)
 		}
-	}
-	goal := goalOf(name, item)
-	goal.Insist = stance.insist
-	changes, err := e.lookAt(ctx, snap, goal)
-	if err != nil {
-		return nil, err
-	}
-	c := changes[0]
-	if c.Origin != nil && c.Writable() && c.Refusal == nil && !c.Origin.Equal(item.Origin) && !stance.DryRun {
-		snap.Change(name).Origin = c.Origin
-		return &Step{Moved: true}, snap.Save(ctx)
-	}
-	step := &Step{Change: c}
-	defer func() { step.Item, step.Problems = *item, append(step.Problems, snap.Warnings...) }()
-
-	if item.Pending != nil && e.API != nil && !stance.DryRun {
-		if err := e.settle(ctx, snap, step, stance); err != nil || step.Moved {
+		idle := step.Item.Same(s.item) && (step.Kind == Rest || step.Kind == Wait)
+		switch {
+		case idle:
+			return step, s.seen.WriteError
+		case !mayWrite:
+			return nil, errUnlocked
+		}
+		if again, err := s.act(ctx, step); !again || err != nil {
 			return step, err
 		}
 	}
-	if c.Next == nil || slices.ContainsFunc(snap.Moving(name), snap.MakingRoom) {
-		return step, nil
-	}
-	if err := e.permit(ctx, item, c, stance); err != nil {
-		step.Problems = append(step.Problems, err)
-		return step, nil
-	}
-	if stance.DryRun {
-		return step, nil
-	}
-	// The record is written before any change, so if it still stands, what was
-	// just seen is not the work of a command that this look knew nothing of.
-	if err := snap.Current(ctx); err != nil {
-		return nil, err
-	}
-	err = c.Next.Do(ctx)
-	if err != nil && stance.insist && item.Pending != nil && !undoing(item) && !away(err) && !errors.Is(err, kube.ErrStale) {
-		return step, e.fail(ctx, snap, step, err)
-	}
-	step.Moved, step.Did, step.Repaired = err == nil, c.Next.Done, repairs(item, c)
-	return step, err
 }
 
-func repairs(item *record.Item, c *plan.Change) bool {
-	return c.Next.Purpose == plan.Repair && item.Pending == nil
-}
-
-// permit makes the checks that a command would have made, for a write that nobody asked for.
-func (e *Engine) permit(ctx context.Context, item *record.Item, c *plan.Change, stance Stance) error {
-	if stance.insist || c.Next.Purpose == plan.Tidy {
-		return nil
-	}
-	repair := repairs(item, c)
-	switch {
-	case repair && time.Now().Before(item.PausedUntil):
-		return hint.With(fmt.Errorf("paused until %s, so the drift stands", item.PausedUntil.Local().Format(time.DateTime)), "k3s-budget resume ends the pause")
-	case repair && len(c.Edits) > 0 && c.Goal.Entry != nil:
-		return hint.With(fmt.Errorf("not repairing, as %w", editsLost(c)), "undo the edits, or run k3s-budget apply --overwrite-edits")
-	case stance.DryRun:
-		return nil
-	}
-	if err := check(ctx, c); err != nil {
+func (s *stepper) look(ctx context.Context, options StepOptions) error {
+	goal := goalOf(s.name, s.item)
+	goal.Interactive = options.Actor == Operator && goal.InProgress
+	changes, err := s.inspect(ctx, snapGoals(s.snap, goal), s.snap)
+	if err != nil {
 		return err
 	}
-	if c.Refusal != nil || !repair {
-		return c.Refusal
-	}
-	if stance.MayRepair != nil {
-		if err := stance.MayRepair(); err != nil {
+	c := changes[0]
+	s.change, s.seen = c, s.observe(options.Actor, s.item, c)
+	s.seen.Holdback = options.Holdback
+	s.seen.PeerInRoom = slices.ContainsFunc(s.peers(), func(peer string) bool {
+		change := s.snap.Items[peer].Change
+		return change != nil && change.Stage == record.Room && change.Direction != record.Repair
+	})
+	// The controller's own figures are enough for a workload at rest.
+	if s.hasPods(c) && s.seen.unwritten() == "" && (s.item.Change != nil || !c.Live.Settled()) {
+		if s.pods, err = s.readPods(ctx, c, &s.seen); errors.Is(err, kube.ErrAway) {
 			return err
+		} else if err != nil {
+			s.seen.Route, s.seen.Reason = plan.Unknown, err
 		}
 	}
-	if c.Goal.Entry == nil {
-		// The revert that this finishes made its own room, on another server.
-		return nil
+	if s.seen.Stalled = s.memory.stalled(s.name, s.item, s.seen); s.item.Change != nil && s.seen.Stalled >= min(refusalGrace, s.item.Change.Timeout()) {
+		s.explain(ctx, c, s.pods, &s.seen)
 	}
-	return e.roomForRepair(ctx, c)
+	return nil
+}
+
+// peers lists the other entries of the same write.
+func (s *stepper) peers() []string {
+	return slices.DeleteFunc(s.snap.Batch(s.item.Batch()), func(peer string) bool { return peer == s.name })
 }

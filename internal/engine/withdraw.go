@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 	"github.com/k3s-budget/k3s-budget/internal/record"
-	"github.com/k3s-budget/k3s-budget/internal/route/addon"
 )
 
 // Withdraw removes this server's markers and copies, which without an agent
@@ -22,11 +22,15 @@ func (e *Engine) Withdraw(ctx context.Context, run Run) (outcome *plan.Outcome, 
 	if e.Host == nil {
 		return nil, nil, errors.New("this machine is no k3s server, so it has nothing to withdraw")
 	}
-	if _, running := e.state.Agent(); running {
+	if _, running := e.Agent(); running {
 		return nil, nil, hint.With(errors.New("the agent would put the files back"), "stop it first: systemctl stop k3s-budget")
 	}
 	outcome, staying, err = e.withdraw(ctx, run)
-	if commands := e.manifests().UndoByHand(); err != nil && len(commands) > 0 {
+	var commands []string
+	for _, r := range onDisk[plan.Copier](e) {
+		commands = append(commands, r.UndoByHand()...)
+	}
+	if err != nil && len(commands) > 0 {
 		advice := "the files stay, so these addons will miss k3s upgrades. "
 		if errors.Is(err, plan.ErrEviction) {
 			advice += "Free some room on the node first. "
@@ -37,10 +41,10 @@ func (e *Engine) Withdraw(ctx context.Context, run Run) (outcome *plan.Outcome, 
 }
 
 func (e *Engine) withdraw(ctx context.Context, run Run) (*plan.Outcome, []string, error) {
-	snap, err := e.Record(ctx)
-	if away(err) {
-		e.API, e.Away = nil, err
-		snap, err = e.Record(ctx)
+	snap, err := e.Store.Load(ctx)
+	if kube.Unanswered(err) {
+		e.use(nil, err)
+		snap, err = e.Store.Load(ctx)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -48,16 +52,19 @@ func (e *Engine) withdraw(ctx context.Context, run Run) (*plan.Outcome, []string
 	if snap.Relief.On() {
 		run.Warn(hint.With(errors.New("relief is on, and with no agent nothing will end it"), "the lowered pods get their requests back when they are replaced"))
 	}
-	staying := slices.DeleteFunc(snap.Held(), addon.Takes)
-	request := Request{Revert: true, Names: e.manifests().Present()}
+	request := Request{Revert: true, Names: e.copies()}
+	staying := slices.DeleteFunc(snap.Held(), func(name string) bool {
+		_, copied := e.routes.For(plan.Target{Name: name}).Route.(plan.Copier)
+		return copied
+	})
 	if len(request.Names) == 0 {
 		return nil, staying, nil
 	}
-	snap.Detach()
-	for name, item := range snap.Items {
-		snap.Items[name] = &record.Item{Applied: item.Applied}
+	private := record.Record{Items: map[string]record.Item{}}
+	for _, name := range request.Names {
+		private.Put(name, record.Item{Applied: record.To(snap.Applied(name)), Origin: snap.Items[name].Origin})
 	}
-	e.private = snap
+	e.Store = record.InMemory(private)
 	// With nobody left to hold the budget, k3s's next start would overwrite hand edits anyway.
 	run.OverwriteEdits, run.Wait = true, false
 
@@ -73,7 +80,8 @@ func (e *Engine) withdraw(ctx context.Context, run Run) (*plan.Outcome, []string
 		e.API, e.Away = nil, silence
 	}
 	run.Warn(hint.With(fmt.Errorf("removing the files without waiting for k3s: %w", e.Away), "k3s applies its stock files at its next poll or start"))
-	e.options.Offline = true
+	e.Offline = true
+	e.use(nil, e.Away)
 	outcome, err := e.Apply(ctx, request, run)
 	return outcome, staying, err
 }
@@ -90,7 +98,7 @@ func (e *Engine) applyInTime(ctx context.Context, request Request, run Run) (out
 	case err == nil || ctx.Err() != nil:
 	case limited.Err() != nil:
 		return outcome, fmt.Errorf("k3s did not finish within %s", limit), nil
-	case away(err):
+	case kube.Unanswered(err):
 		return outcome, err, nil
 	}
 	return outcome, nil, err

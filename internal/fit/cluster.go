@@ -4,13 +4,10 @@ package fit
 
 import (
 	"context"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
-	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 	corehelper "k8s.io/component-helpers/scheduling/corev1"
 
@@ -82,16 +79,7 @@ func (p *Pod) Critical() bool { return p.priority() >= systemCritical }
 const systemCritical = 2_000_000_000
 
 // Owner returns the kind and name of the pod's workload: the pod itself, if it has none.
-func (p *Pod) Owner() (kind, name string) {
-	owner := metav1.GetControllerOfNoCopy(p)
-	if owner == nil || owner.Kind == "Node" {
-		return "Pod", p.Name
-	}
-	if name, ok := strings.CutSuffix(owner.Name, "-"+p.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); ok && owner.Kind == "ReplicaSet" {
-		return "Deployment", name
-	}
-	return owner.Kind, owner.Name
-}
+func (p *Pod) Owner() (kind, name string) { return workload.OwnerOf(p.Pod) }
 
 // Workload names the pod's workload as a budget would.
 func (p *Pod) Workload() string {

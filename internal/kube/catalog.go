@@ -23,7 +23,7 @@ func (c *Catalog) Get(ctx context.Context, ref Ref) (Ref, json.RawMessage, error
 	root := path.Dir(Kind{ref.Type.APIVersion, "Any"}.In("").path())
 	if c.groups[root] == nil {
 		group := new(metav1.APIResourceList)
-		body, err := do(ctx, c.API.rest.Get().AbsPath(root))
+		body, err := c.API.do(ctx, c.API.rest.Get().AbsPath(root))
 		if err == nil {
 			err = json.Unmarshal(body, group)
 		}
@@ -42,7 +42,7 @@ func (c *Catalog) Get(ctx context.Context, ref Ref) (Ref, json.RawMessage, error
 		if !resource.Namespaced {
 			ref.Namespace = ""
 		}
-		body, err := do(ctx, c.API.rest.Get().AbsPath(path.Dir(ref.Type.In(ref.Namespace).path()), resource.Name, ref.Name))
+		body, err := c.API.do(ctx, c.API.rest.Get().AbsPath(path.Dir(ref.Type.In(ref.Namespace).path()), resource.Name, ref.Name))
 		if err != nil && !apierrors.IsNotFound(err) {
 			return ref, nil, fmt.Errorf("read %s: %w", ref, err)
 		}

@@ -8,12 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/http"
-	"net/url"
 	"time"
 
 	"github.com/go-logr/logr"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -35,9 +32,6 @@ const (
 	retries        = 2
 )
 
-// ErrAway marks an API that gave no usable answer, so that trying later may help.
-var ErrAway = errors.New("the cluster is not answering")
-
 func init() { klog.SetLogger(logr.Discard()) }
 
 // Client is a connection to one cluster.
@@ -56,17 +50,11 @@ func Connect(ctx context.Context, kubeconfig string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	scheme := runtime.NewScheme()
-	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
-	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	config.UserAgent = Manager
-	config.WarningHandler = rest.NoWarnings{}
-	config.QPS = -1
-	config.DisableCompression = true
-	c := &Client{Kubeconfig: kubeconfig}
-	if c.rest, err = rest.UnversionedRESTClientFor(config); err != nil {
+	c, err := newClient(config)
+	if err != nil {
 		return nil, unusable(kubeconfig)
 	}
+	c.Kubeconfig = kubeconfig
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	ns, err := Get[metav1.PartialObjectMetadata](ctx, c, Namespaces.Named("", metav1.NamespaceSystem))
@@ -78,6 +66,18 @@ func Connect(ctx context.Context, kubeconfig string) (*Client, error) {
 	}
 	c.ID = string(ns.UID)
 	return c, nil
+}
+
+func newClient(config *rest.Config) (*Client, error) {
+	scheme := runtime.NewScheme()
+	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	config.UserAgent = Manager
+	config.WarningHandler = rest.NoWarnings{}
+	config.QPS = -1
+	config.DisableCompression = true
+	client, err := rest.UnversionedRESTClientFor(config)
+	return &Client{rest: client}, err
 }
 
 // Unrelated reports whether two kubeconfigs plainly name different clusters.
@@ -111,28 +111,12 @@ func unusable(kubeconfig string) error {
 	return fmt.Errorf("%w: %s is not a usable kubeconfig", ErrAway, kubeconfig)
 }
 
-func do(ctx context.Context, request *rest.Request) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+func (c *Client) do(ctx context.Context, request *rest.Request) ([]byte, error) {
+	limited, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	result := request.MaxRetries(retries).Do(ctx)
+	result := request.MaxRetries(retries).Do(limited)
 	if err := result.Error(); err != nil {
-		return nil, classify(err)
+		return nil, c.classify(ctx, err)
 	}
 	return result.Raw()
-}
-
-func classify(err error) error {
-	var status apierrors.APIStatus
-	if errors.As(err, &status) {
-		code := status.Status().Code
-		// Gone answers a list whose next page the store has compacted away. A new list succeeds.
-		passing := code == http.StatusUnauthorized || code == http.StatusTooManyRequests || code == http.StatusGone
-		if code < http.StatusInternalServerError && !passing {
-			return err
-		}
-	}
-	if request := (*url.Error)(nil); errors.As(err, &request) {
-		err = request.Err
-	}
-	return fmt.Errorf("%w: %w", ErrAway, err)
 }

@@ -14,8 +14,8 @@ import (
 // as protobuf, which decodes several times faster than JSON.
 func (c *Client) EachPod(ctx context.Context, namespace, labels string, visit func(*corev1.Pod)) error {
 	selector := Selector{Labels: labels, Fields: "status.phase!=Succeeded,status.phase!=Failed"}
-	return c.pages(Pods.In(namespace), selector, runtime.ContentTypeProtobuf, func(request *rest.Request) (string, error) {
-		body, err := do(ctx, request)
+	return c.pages(Pods.In(namespace), selector, pageSize, runtime.ContentTypeProtobuf, func(request *rest.Request) (string, error) {
+		body, err := c.do(ctx, request)
 		if err != nil {
 			return "", err
 		}

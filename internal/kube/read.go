@@ -18,7 +18,16 @@ const pageSize = 500
 
 // Get returns the object, or nil if there is none.
 func Get[T any](ctx context.Context, c *Client, ref Ref) (*T, error) {
-	body, err := do(ctx, c.rest.Get().AbsPath(ref.path()))
+	return get[T](ctx, c, ref, "application/json")
+}
+
+// MetadataOf is Get without the object's content, which the server leaves out.
+func (c *Client) MetadataOf(ctx context.Context, ref Ref) (*metav1.PartialObjectMetadata, error) {
+	return get[metav1.PartialObjectMetadata](ctx, c, ref, "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1")
+}
+
+func get[T any](ctx context.Context, c *Client, ref Ref, accept string) (*T, error) {
+	body, err := c.do(ctx, c.rest.Get().AbsPath(ref.path()).SetHeader("Accept", accept))
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	}
@@ -57,25 +66,31 @@ func (c *Client) Metadata(ctx context.Context, ref Ref, selector Selector) ([]me
 
 func list[T any](ctx context.Context, c *Client, ref Ref, selector Selector, accept string) ([]T, error) {
 	var all []T
-	err := c.pages(ref, selector, accept, func(request *rest.Request) (string, error) {
-		var page struct {
-			Metadata metav1.ListMeta
-			Items    []T
-		}
-		body, err := do(ctx, request)
-		if err == nil {
-			err = json.Unmarshal(body, &page)
-		}
+	err := c.pages(ref, selector, pageSize, accept, func(request *rest.Request) (string, error) {
+		page, err := readPage[T](ctx, c, request)
 		all = append(all, page.Items...)
 		return page.Metadata.Continue, err
 	})
 	return all, err
 }
 
+type jsonPage[T any] struct {
+	Metadata metav1.ListMeta
+	Items    []T
+}
+
+func readPage[T any](ctx context.Context, c *Client, request *rest.Request) (page jsonPage[T], err error) {
+	body, err := c.do(ctx, request)
+	if err == nil {
+		err = json.Unmarshal(body, &page)
+	}
+	return page, err
+}
+
 // pages hands the request for each page to read, which returns the token of the next.
-func (c *Client) pages(ref Ref, selector Selector, accept string, read func(*rest.Request) (string, error)) error {
+func (c *Client) pages(ref Ref, selector Selector, size int, accept string, read func(*rest.Request) (string, error)) error {
 	for token := ""; ; {
-		request := selector.on(c.rest.Get().AbsPath(ref.path())).SetHeader("Accept", accept).Param("limit", strconv.Itoa(pageSize))
+		request := selector.on(c.rest.Get().AbsPath(ref.path())).SetHeader("Accept", accept).Param("limit", strconv.Itoa(size))
 		if token != "" {
 			request.Param("continue", token)
 		}

@@ -3,7 +3,6 @@ package kube
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -11,9 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 )
-
-// ErrStale marks a write that lost to another writer: read again and retry.
-var ErrStale = errors.New("it changed meanwhile")
 
 // Write is one request that changes an object. Body is encoded as JSON.
 type Write[T any] struct {
@@ -29,20 +25,20 @@ type Write[T any] struct {
 
 // Create makes the object and returns it as stored.
 func (w Write[T]) Create(ctx context.Context, c *Client) ([]byte, error) {
-	return w.send(ctx, c.rest.Post().AbsPath(w.Ref.Type.In(w.Ref.Namespace).path()).SetHeader("Content-Type", "application/json"))
+	return w.send(ctx, c, c.rest.Post().AbsPath(w.Ref.Type.In(w.Ref.Namespace).path()).SetHeader("Content-Type", "application/json"))
 }
 
 // Replace puts the body in the object's place and returns it as stored.
 func (w Write[T]) Replace(ctx context.Context, c *Client) ([]byte, error) {
-	return w.send(ctx, c.rest.Put().AbsPath(w.Ref.path()).SetHeader("Content-Type", "application/json"))
+	return w.send(ctx, c, c.rest.Put().AbsPath(w.Ref.path()).SetHeader("Content-Type", "application/json"))
 }
 
 // Patch sends the body as a patch and returns the object as stored.
 func (w Write[T]) Patch(ctx context.Context, c *Client, kind types.PatchType) ([]byte, error) {
-	return w.send(ctx, c.rest.Patch(kind).AbsPath(w.Ref.path(), w.Subresource))
+	return w.send(ctx, c, c.rest.Patch(kind).AbsPath(w.Ref.path(), w.Subresource))
 }
 
-func (w Write[T]) send(ctx context.Context, request *rest.Request) ([]byte, error) {
+func (w Write[T]) send(ctx context.Context, c *Client, request *rest.Request) ([]byte, error) {
 	body, err := json.Marshal(w.Body)
 	if err != nil {
 		return nil, fmt.Errorf("encode %s: %w", w.Ref, err)
@@ -54,7 +50,7 @@ func (w Write[T]) send(ctx context.Context, request *rest.Request) ([]byte, erro
 	if w.Force {
 		request.Param("force", "true")
 	}
-	stored, err := do(ctx, request)
+	stored, err := c.do(ctx, request)
 	switch {
 	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
 		return nil, fmt.Errorf("write %s: %w", w.Ref, ErrStale)
@@ -67,7 +63,7 @@ func (w Write[T]) send(ctx context.Context, request *rest.Request) ([]byte, erro
 // Delete removes the object with that UID, and no later one of its name.
 func (c *Client) Delete(ctx context.Context, ref Ref, uid types.UID) error {
 	write := Write[*metav1.DeleteOptions]{Ref: ref, Body: metav1.NewPreconditionDeleteOptions(string(uid))}
-	if _, err := write.send(ctx, c.rest.Delete().AbsPath(ref.path()).SetHeader("Content-Type", "application/json")); !apierrors.IsNotFound(err) {
+	if _, err := write.send(ctx, c, c.rest.Delete().AbsPath(ref.path()).SetHeader("Content-Type", "application/json")); !apierrors.IsNotFound(err) {
 		return err
 	}
 	return nil

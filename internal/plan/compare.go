@@ -13,10 +13,10 @@ import (
 // change is written.
 func Compare(goal Goal) *Change {
 	live := goal.Live
-	c := &Change{Goal: goal, Owner: goal.Owner, Live: live, Watch: goal.objects()}
+	c := &Change{Goal: goal, Owner: goal.Owner, Impact: Impact{Live: live}, Watch: goal.objects()}
 	origin := goal.Origin.Clone()
 	wanted := budget.Values{}
-	if goal.Moving {
+	if goal.InProgress {
 		// What the budget no longer sets goes back, if the workload still has a place for it.
 		for field := range live.Values(origin.Values) {
 			if field.Key != budget.Replicas || !live.PerNode() && live.HPA == nil {
@@ -26,16 +26,16 @@ func Compare(goal Goal) *Change {
 	}
 	// A request is judged by the limit that it will meet, which may be one that goes back.
 	budgeted, err := live.With(wanted).Resolve(goal.Entry)
-	if err != nil {
-		c.Refusal = err
+	if c.Refuse(err) {
 		return c
 	}
 	c.Origin = origin
-	c.Origin.Kind, c.Origin.Batch = live.Kind, goal.Owner.Batch()
+	c.Origin.Kind, c.Origin.Batch = live.Kind, goal.Batch
 	maps.Copy(wanted, budgeted)
 	for field, value := range live.Values(budgeted) {
-		if _, known := c.Origin.Values[field]; !known {
-			c.Origin.Values[field] = value
+		if !origin.Values.Has(field) {
+			origin.Values[field] = value
+			origin.Unsure = origin.Unsure || goal.FirstSeen && goal.RecordLost && value.Equal(budgeted[field])
 		}
 	}
 	c.Aim(wanted)
@@ -58,19 +58,11 @@ func (g Goal) objects() []kube.Ref {
 	return refs
 }
 
-// Has reports whether the goal sets a field, or has it to restore.
-func (g Goal) Has(field budget.Field) bool {
-	return g.Entry != nil && g.Entry.Values.Has(field) || g.Origin != nil && g.Origin.Values.Has(field)
-}
-
-// Only returns the goal of some fields.
-func (g Goal) Only(keep func(budget.Field) bool) Goal {
-	g.Entry, g.Previous, g.Origin = g.Entry.Only(keep), g.Previous.Only(keep), g.Origin.Only(keep)
-	return g
-}
-
 // Aim sets the values that the workload is to carry.
 func (c *Change) Aim(wanted budget.Values) {
-	c.Wanted, c.Now, c.Planned = wanted, c.Live.Values(wanted), c.Live.With(wanted)
-	c.Restarts = !workload.SameTemplate(c.Live, c.Planned)
+	c.Wanted, c.Now, c.Planned, c.Restarts = wanted, c.Live.Values(wanted), c.Live, false
+	if !c.Now.Equal(wanted) {
+		c.Planned = c.Live.With(wanted)
+		c.Restarts = !workload.SameTemplate(c.Live, c.Planned)
+	}
 }

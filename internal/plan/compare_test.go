@@ -33,9 +33,9 @@ func TestAnAutoscalerIsWatchedWhereverItBearsOnTheEntry(t *testing.T) {
 			if err := yaml.Unmarshal([]byte(test.hpa), &live.HPA); err != nil {
 				t.Fatal(err)
 			}
-			c := Compare(Goal{Live: live, Entry: &budget.Entry{Values: budget.Values{{Key: test.key}: budget.Count(test.count)}}})
-			if refused := c.Refusal != nil; refused != test.refused {
-				t.Errorf("refused is %t, not %t: %v", refused, test.refused, c.Refusal)
+			c := Compare(Goal{Target: Target{Live: live}, Entry: &budget.Entry{Values: budget.Values{{Key: test.key}: budget.Count(test.count)}}})
+			if refused := c.Refusal() != nil; refused != test.refused {
+				t.Errorf("refused is %t, not %t: %v", refused, test.refused, c.Refusal())
 			}
 			if want := append([]kube.Ref{live.Ref()}, test.watched...); !slices.Equal(c.Watch, want) {
 				t.Errorf("it watches %v, not %v", c.Watch, want)

@@ -1,50 +1,38 @@
 package plan
 
-import "time"
+import "slices"
 
-// State is what became of one entry. The words appear in JSON output.
-type State string
+// Result is what became of one entry in a run. The words appear in JSON output.
+type Result string
 
-// The states of an entry after a run.
+// The results of an entry after a run.
 const (
-	Applied    State = "applied"
-	Reverted   State = "reverted"
-	Unchanged  State = "unchanged"
-	Skipped    State = "skipped"
-	Started    State = "started"
-	Failed     State = "failed"
-	NotStarted State = "not-started"
+	ResultApplied  Result = "applied"
+	ResultReverted Result = "reverted"
+	// ResultRestartNeeded says that the workload has changed, and some of its pods have not.
+	ResultRestartNeeded Result = "restart-needed"
+	// ResultValuesUnknown ends a revert that did not know the owner's values.
+	ResultValuesUnknown Result = "values-unknown"
+	ResultUnchanged     Result = "unchanged"
+	ResultSkipped       Result = "skipped"
+	ResultUnknown       Result = "unknown"
+	ResultStarted       Result = "started"
+	ResultFailed        Result = "failed"
+	ResultNotStarted    Result = "not-started"
 )
 
 // Outcome is the result of running a plan, whole or in part.
 type Outcome struct {
-	Plan   *Plan
-	States map[string]State
+	Plan    *Plan
+	Results map[string]Result
 }
 
 // Changed reports whether the run wrote anything that stays.
 func (o *Outcome) Changed() bool {
-	for _, state := range o.States {
-		if state == Applied || state == Reverted || state == Started {
+	for _, result := range o.Results {
+		if slices.Contains([]Result{ResultApplied, ResultReverted, ResultRestartNeeded, ResultValuesUnknown, ResultStarted}, result) {
 			return true
 		}
 	}
 	return false
-}
-
-// Verdict lists, by entry, each way in which the cluster fails to carry the plan's budget.
-type Verdict struct {
-	Plan   *Plan
-	Faults map[string][]string
-}
-
-// Status is how everything stands.
-type Status struct {
-	Plan *Plan
-	// Standing sums up each entry in a word.
-	Standing map[string]string
-	// Agent is the mode of this server's agent, "stopped" or "unknown".
-	Agent string
-	// ReliefUntil is zero unless relief is on, or has yet to be ended.
-	ReliefUntil time.Time
 }

@@ -1,9 +1,6 @@
 package record
 
-import (
-	"errors"
-	"time"
-)
+import "time"
 
 // Relief holds the terms of emergency relief. It stays once Over, so that no
 // server's cache can bring it back.
@@ -15,8 +12,7 @@ type Relief struct {
 	// Spared are the workloads whose relieved pods were being replaced.
 	Spared []string `json:"spared,omitempty"`
 	// Over says that the pods have been restored.
-	Over    bool      `json:"over,omitempty"`
-	Changed time.Time `json:"changed"`
+	Over bool `json:"over,omitempty"`
 }
 
 // On reports whether pods are to be lowered now.
@@ -24,31 +20,3 @@ func (r *Relief) On() bool { return r.Lasts() && time.Now().Before(r.Until) }
 
 // Lasts reports whether pods may still be lowered, be its time up or not.
 func (r *Relief) Lasts() bool { return r != nil && !r.Over }
-
-func (r *Relief) changed() time.Time {
-	if r == nil {
-		return time.Time{}
-	}
-	return r.Changed
-}
-
-func (r *Relief) validate() error {
-	if r != nil && (r.Millicores < 1 || r.Until.IsZero()) {
-		return errors.New("relief has no request or no end")
-	}
-	return nil
-}
-
-// SetRelief replaces the terms, for Save to write.
-func (snap *Snapshot) SetRelief(terms Relief) {
-	terms.Changed = after(snap.Relief.changed())
-	snap.Relief = &terms
-}
-
-// after returns the present, or a later time than before if this server's clock is behind.
-func after(before time.Time) time.Time {
-	if now := time.Now().UTC(); now.After(before) {
-		return now
-	}
-	return before.Add(time.Millisecond)
-}

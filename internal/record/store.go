@@ -1,21 +1,21 @@
 package record
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
+	"crypto/rand"
 	"errors"
 	"fmt"
-	"maps"
-	"path/filepath"
-	"time"
+	"sync"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/host/disk"
+	"github.com/k3s-budget/k3s-budget/internal/host/state"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
 )
 
@@ -25,219 +25,174 @@ var ConfigMap = kube.ConfigMaps.Named(metav1.NamespaceSystem, "k3s-budget")
 const (
 	recordKey  = "record.json"
 	damagedKey = "damaged.json"
+	// maxSize is what a ConfigMap holds.
+	maxSize = corev1.MaxSecretSize
+	// headroom is kept free of new entries, for the changes and failures of those that are there.
+	headroom = 64 << 10
 )
 
-// Store is the record's two homes. API is nil while the cluster is away, and
-// Dir is empty on a machine that is no k3s server.
+// Store is the record's two homes. It is safe for concurrent use.
 type Store struct {
+	// API is nil while the cluster is away.
 	API *kube.Client
-	Dir string
+	// Dir is empty on a machine that is no k3s server.
+	Dir state.Dir
+	// Files, if set, returns the budget that each of our files on disk carries.
+	Files func() map[string]*budget.Entry
+	// NoClusterYet says that k3s has yet to start, so that what is cached of a cluster is of an earlier one.
+	NoClusterYet bool
+
+	mutex sync.Mutex
+	last  atomic.Pointer[Snapshot]
+	// detached keeps changes in memory.
+	detached bool
+}
+
+// Detached reports whether the store keeps its changes in memory.
+func (s *Store) Detached() bool { return s.detached }
+
+// InMemory returns a store that starts from r and reaches neither home.
+func InMemory(r Record) *Store {
+	s := &Store{detached: true}
+	s.last.Store(&Snapshot{Record: r})
+	return s
 }
 
 // CachePath is the file that holds the cache.
-func (s Store) CachePath() string { return filepath.Join(s.Dir, recordKey) }
+func (s *Store) CachePath() string { return s.Dir.Path(recordKey) }
 
-type cache struct {
-	Version int    `json:"version"`
-	Cluster string `json:"cluster,omitempty"`
-	Record  Record `json:"record"`
-}
-
-// Snapshot is the record as read at one moment, with what it takes to save it.
+// Snapshot is the record as read at one moment. It is shared, and must not be changed.
 type Snapshot struct {
 	Record
 	Warnings []error
+	// Unsaved says that one of the record's homes has something else.
+	Unsaved bool
 
-	store     Store
-	cluster   string
-	cached    []byte
-	configMap *corev1.ConfigMap
-	damaged   bool
+	cluster string
+	// cached is the checksum of the cache, and stored the ConfigMap less its record, whose checksum is storedSum.
+	cached, storedSum string
+	stored            *corev1.ConfigMap
+	// damaged is the text of a damaged record.
+	damaged *string
 }
 
-// Load reads the record and writes nothing. For each entry the later of the
-// cluster's and the cache's counts: that sends offline changes, and fills in
-// what the cluster has lost, since entries are never deleted on purpose.
-func (s Store) Load(ctx context.Context) (*Snapshot, error) {
-	snap := &Snapshot{store: s, Record: Record{Version: version, Items: map[string]*Item{}}}
-	if err := snap.readCache(); err != nil {
-		return nil, err
-	}
-	if s.API == nil {
+// Last returns the record as this store last read or wrote it, reading it only the first time.
+func (s *Store) Last(ctx context.Context) (*Snapshot, error) {
+	if snap := s.last.Load(); snap != nil {
 		return snap, nil
 	}
-	if snap.cluster != s.API.ID {
-		snap.ForgetCluster()
+	return s.Load(ctx)
+}
+
+// Load reads the record and writes nothing.
+func (s *Store) Load(ctx context.Context) (*Snapshot, error) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return s.load(ctx)
+}
+
+func (s *Store) load(ctx context.Context) (*Snapshot, error) {
+	last := s.last.Load()
+	if s.detached {
+		return last, nil
 	}
-	snap.cluster = s.API.ID
-	var err error
-	if snap.configMap, err = kube.Get[corev1.ConfigMap](ctx, s.API, ConfigMap); err != nil || snap.configMap == nil {
-		return snap, err
+	var file disk.File
+	var unread error
+	if s.Dir != "" {
+		file, unread = disk.Read(s.CachePath())
 	}
-	var stored Record
-	if err = Decode([]byte(snap.configMap.Data[recordKey]), &stored); err == nil {
-		err = stored.validate()
-	}
-	if errors.Is(err, ErrNewer) {
-		return nil, fmt.Errorf("%s: %w", ConfigMap, err)
-	}
-	if err != nil {
-		snap.damaged = true
-		snap.Warnings = append(snap.Warnings, hint.With(fmt.Errorf("the record in %s is damaged: %w", ConfigMap, err),
-			"the agent or the next apply rebuilds it from this server's cache and copies, and keeps the old text as "+damagedKey))
-		return snap, nil
-	}
-	for name, item := range stored.Items {
-		if name != budget.Reserved {
-			snap.Items[name] = item.merge(snap.Items[name])
+	if last != nil && last.cached == sumOf(file) {
+		if same, err := s.unchanged(ctx, last); same || err != nil {
+			return last, err
 		}
 	}
-	if !snap.Relief.changed().After(stored.Relief.changed()) {
-		snap.Relief = stored.Relief
+	snap, err := s.read(ctx, file, unread, ptr.Deref(last, Snapshot{}).Items)
+	// After an error, Last must not go on answering with what may now be in a newer format.
+	s.last.Store(snap)
+	return snap, err
+}
+
+func sumOf(file disk.File) string {
+	if !file.Exists {
+		return ""
 	}
+	return disk.Sum(file.Data)
+}
+
+func (s *Store) unchanged(ctx context.Context, last *Snapshot) (bool, error) {
+	if s.API == nil || last.stored == nil {
+		return s.API == nil, nil
+	}
+	now, err := s.API.MetadataOf(ctx, ConfigMap)
+	return now != nil && now.UID == last.stored.UID && now.ResourceVersion == last.stored.ResourceVersion, err
+}
+
+func (s *Store) read(ctx context.Context, file disk.File, unread error, earlier map[string]Item) (*Snapshot, error) {
+	snap := &Snapshot{cached: sumOf(file)}
+	var c *cache
+	if unread == nil && file.Exists {
+		c, unread = decodeCache(file.Data, earlier)
+	}
+	if errors.Is(unread, ErrNewer) {
+		return nil, fmt.Errorf("%s: %w", file.Path, unread)
+	} else if unread != nil {
+		snap.Warnings = append(snap.Warnings, hint.With(fmt.Errorf("ignoring the cache %s: %w", file.Path, unread), "the agent or the next apply writes it again"))
+	}
+	sources := Sources{NewID: rand.Text()}
+	if s.Files != nil {
+		sources.Files = s.Files()
+	}
+	if s.API != nil {
+		snap.cluster = s.API.ID
+	} else if c != nil && !s.NoClusterYet {
+		snap.cluster = c.cluster
+	}
+	// What was applied offline, before there was any cluster, is for whichever comes.
+	if c != nil && (c.cluster == "" || c.cluster == snap.cluster) {
+		sources.Cache, earlier = &c.record, c.record.Items
+	}
+	if s.API == nil {
+		snap.Record = Offline(sources.Cache, sources.Files)
+	} else {
+		if err := snap.readCluster(ctx, s.API, &sources, earlier); err != nil {
+			return nil, err
+		}
+		if sources.Cache != nil && c.record.ID == format1Cache && sources.Cluster != nil && !sources.Damaged {
+			sources.Cache = new(markUnsent(c.record, *sources.Cluster))
+			sources.Cache.ID = format1ID
+		}
+		snap.Record = Merge(sources)
+	}
+	_, inCluster := snap.forCluster(s)
+	_, inCache := snap.forCache(s)
+	snap.Unsaved = inCluster || inCache
 	return snap, nil
 }
 
-func (snap *Snapshot) readCache() error {
-	if snap.store.Dir == "" {
-		return nil
+func (snap *Snapshot) readCluster(ctx context.Context, api *kube.Client, sources *Sources, earlier map[string]Item) (err error) {
+	if snap.stored, err = kube.Get[corev1.ConfigMap](ctx, api, ConfigMap); snap.stored == nil {
+		return err
 	}
-	file, err := disk.Read(snap.store.CachePath())
-	if err == nil && !file.Exists {
-		return nil
+	text := snap.stored.Data[recordKey]
+	delete(snap.stored.Data, recordKey)
+	snap.storedSum = disk.Sum([]byte(text))
+	stored, err := Decode([]byte(text), earlier)
+	if errors.Is(err, ErrNewer) {
+		return fmt.Errorf("%s: %w", ConfigMap, err)
 	}
-	var c cache
-	if err == nil {
-		err = Decode(file.Data, &c)
-	}
-	if err == nil {
-		err = c.Record.validate()
-	}
-	snap.cached = file.Data
-	switch {
-	case errors.Is(err, ErrNewer):
-		return fmt.Errorf("%s: %w", file.Path, err)
-	case err != nil:
-		snap.Warnings = append(snap.Warnings, hint.With(fmt.Errorf("ignoring the cache %s: %w", file.Path, err),
-			"the agent or the next apply writes it again"))
-	default:
-		snap.Record, snap.cluster = c.Record, c.Cluster
+	if sources.Cluster = &stored; err != nil {
+		sources.Damaged, snap.damaged = true, &text
+		snap.Warnings = append(snap.Warnings, hint.With(fmt.Errorf("the record in %s is damaged: %w", ConfigMap, err),
+			"the agent or the next apply rebuilds it from the servers' caches and copies, and keeps the old text as "+damagedKey))
 	}
 	return nil
 }
 
-// ForgetCluster drops what was cached from a cluster that is gone. What was
-// applied offline, before there was any cluster, stays.
-func (snap *Snapshot) ForgetCluster() {
-	if snap.cluster != "" {
-		snap.Record, snap.cluster = Record{Version: version, Items: map[string]*Item{}}, ""
+// Fits refuses a record that the cluster could not store with room to spare.
+func (r Record) Fits() error {
+	if size := len(r.Encode()); size > maxSize-headroom {
+		return hint.With(fmt.Errorf("the record would take %d KiB, and %s has room for %d", size>>10, ConfigMap, (maxSize-headroom)>>10),
+			"budget fewer workloads or containers; k3s-budget apply --prune reverts those that the budget has dropped")
 	}
-}
-
-// Detach cuts the snapshot off from both homes, so that changes to it stay in memory.
-func (snap *Snapshot) Detach() { snap.store = Store{} }
-
-// Change returns an entry's item for the caller to alter before Save.
-func (snap *Snapshot) Change(name string) *Item {
-	if snap.Items[name] == nil {
-		snap.Items[name] = &Item{Applied: To(nil)}
-	}
-	item := snap.Items[name]
-	item.Changed = after(item.Changed)
-	return item
-}
-
-// Current returns kube.ErrStale if the cluster's record has changed since it was read.
-func (snap *Snapshot) Current(ctx context.Context) error {
-	if snap.store.API == nil || snap.configMap == nil {
-		return nil
-	}
-	now, err := kube.Get[metav1.PartialObjectMetadata](ctx, snap.store.API, ConfigMap)
-	if err == nil && (now == nil || now.ResourceVersion != snap.configMap.ResourceVersion) {
-		return fmt.Errorf("the record: %w", kube.ErrStale)
-	}
-	return err
-}
-
-// Save writes the record to whichever of its homes holds something else. It
-// returns kube.ErrStale if another writer came first.
-func (snap *Snapshot) Save(ctx context.Context) error {
-	if snap.store.API == nil {
-		return snap.writeCache()
-	}
-	if snap.damaged && snap.store.Dir == "" {
-		// Starting afresh would take the budget's values for the owners', and outrank every server's cache.
-		return hint.With(fmt.Errorf("the record in %s is damaged, and this machine has no cache of it", ConfigMap), "run this on a k3s server")
-	}
-	if err := snap.writeConfigMap(ctx); err != nil {
-		return err
-	}
-	// A full disk must not stop a change that the cluster has already recorded.
-	if err := snap.writeCache(); err != nil {
-		if reserved := snap.Items[budget.Reserved]; reserved != nil && reserved.Pending != nil {
-			return err
-		}
-		snap.Warnings = append(snap.Warnings, fmt.Errorf("cannot cache the record: %w", err))
-		// An outdated cache would be believed if the cluster's record were lost,
-		// while without one the copies are. A read-only disk keeps it.
-		_ = disk.Remove(snap.store.CachePath())
-	}
-	return nil
-}
-
-func (snap *Snapshot) writeConfigMap(ctx context.Context) error {
-	// A reservation is one node's alone, so only that node's cache has it.
-	shared := snap.Record
-	shared.Items = maps.Clone(snap.Items)
-	delete(shared.Items, budget.Reserved)
-	if snap.configMap == nil && shared.empty() {
-		return nil
-	}
-	text, err := json.MarshalIndent(shared, "", "  ")
-	if err != nil {
-		return err
-	}
-	next := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: ConfigMap.Namespace, Name: ConfigMap.Name}}
-	write := kube.Write[*corev1.ConfigMap]{Ref: ConfigMap, Body: next}
-	send := write.Create
-	if snap.configMap != nil {
-		if snap.configMap.Data[recordKey] == string(text) {
-			return nil
-		}
-		snap.configMap.DeepCopyInto(next)
-		send = write.Replace
-	}
-	if next.Data == nil {
-		next.Data = map[string]string{}
-	}
-	if snap.damaged {
-		next.Data[damagedKey] = next.Data[recordKey]
-	}
-	next.Data[recordKey] = string(text)
-	stored, err := send(ctx, snap.store.API)
-	if err != nil {
-		return err
-	}
-	snap.configMap, snap.damaged = next, false
-	return json.Unmarshal(stored, next)
-}
-
-func (snap *Snapshot) writeCache() error {
-	if snap.store.Dir == "" {
-		return nil
-	}
-	// What a killed write left does no harm, so a failure to remove it is none.
-	_ = disk.Sweep(snap.store.CachePath())
-	if snap.cached == nil && snap.empty() {
-		return nil
-	}
-	text, err := json.MarshalIndent(cache{version, snap.cluster, snap.Record}, "", "  ")
-	if err != nil || bytes.Equal(text, snap.cached) {
-		return err
-	}
-	if err := disk.Write(snap.store.CachePath(), text, time.Now()); err != nil {
-		return err
-	}
-	snap.cached = text
 	return nil
 }

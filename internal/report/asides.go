@@ -14,8 +14,8 @@ func (p *Printer) asides(pl *plan.Plan) {
 	// The entries of one Helm release share their long advice.
 	advised := map[string]string{}
 	for _, c := range pl.Changes {
-		if c.Skipped == nil && c.Manual != nil && c.Differs() {
-			why, advice := c.About(c.Manual), hint.Of(c.Manual)
+		if c.State == plan.Manual && c.Differs() {
+			why, advice := c.About(c.Reason), hint.Of(c.Reason)
 			if first, ok := advised[advice]; ok && strings.Contains(advice, "\n") {
 				why = hint.With(why, "as for "+first)
 			} else {
@@ -25,7 +25,7 @@ func (p *Printer) asides(pl *plan.Plan) {
 		}
 	}
 	if len(pl.Dropped) > 0 {
-		p.printf("No longer in the budget, but still in force: %s\nhint: k3s-budget revert NAME hands one back, and apply --prune all\n", line(strings.Join(pl.Dropped, ", ")))
+		p.printf("No longer in the budget, but still in force: %s\nhint: k3s-budget revert NAME undoes one; apply --prune undoes all of them\n", line(strings.Join(pl.Dropped, ", ")))
 	}
 }
 
@@ -35,12 +35,12 @@ func (p *Printer) skipped(pl *plan.Plan) {
 	names := map[string][]string{}
 	key := func(why error) string { return why.Error() + hint.Of(why) }
 	for _, c := range pl.Changes {
-		if c.Skipped == nil {
+		if c.State != plan.Skipped {
 			continue
 		}
-		why := key(c.Skipped)
+		why := key(c.Reason)
 		if names[why] = append(names[why], c.Goal.Name); len(names[why]) == 1 {
-			reasons = append(reasons, c.Skipped)
+			reasons = append(reasons, c.Reason)
 		}
 	}
 	for _, why := range reasons {

@@ -1,7 +1,6 @@
 package report
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -39,9 +38,10 @@ type diffJSON struct {
 // Diff shows what a plan would change. refusal is why apply would not run it, if so.
 func (p *Printer) Diff(pl *plan.Plan, refusal error) {
 	p.caveats(pl)
+	p.unread(pl, refusal)
 	for _, c := range pl.Changes {
 		// The first refusal is the command's own error.
-		if why := cmp.Or(c.Refusal, c.Eviction); why != nil && !errors.Is(refusal, why) {
+		if why := c.Why(plan.Refused); why != nil && !errors.Is(refusal, why) {
 			p.Warn(c.About(fmt.Errorf("apply will refuse: %w", why)))
 		}
 	}
@@ -51,7 +51,7 @@ func (p *Printer) Diff(pl *plan.Plan, refusal error) {
 		worst, _ := worstCase(pl.Forecast)
 		out := diffJSON{p.envelope(refusal), pl.Source, pl.Differs(), []diffEntryJSON{}, net, nodesOf(pl.Forecast), worst, list(pl.Dropped), problemOf(pl.Unchecked)}
 		for _, c := range pl.Changes {
-			entry := diffEntryJSON{entryOf(c), c.Differs(), restarts(c), list(c.Edits), []fileJSON{}, problemOf(c.Refusal), c.Shrinks, problemOf(c.Eviction)}
+			entry := diffEntryJSON{entryOf(c), c.Differs(), restarts(c), list(c.Edits), []fileJSON{}, problemOf(c.Refusal()), c.Shrinks, problemOf(c.Eviction())}
 			for _, f := range c.Files {
 				entry.Files = append(entry.Files, fileOf(f))
 			}
@@ -73,6 +73,15 @@ func (p *Printer) Diff(pl *plan.Plan, refusal error) {
 		for _, f := range c.Files {
 			p.printf("\n")
 			p.unified(fileOf(f).Diff)
+		}
+	}
+}
+
+// unread warns of each entry that could not be read, unless that is the command's own error.
+func (p *Printer) unread(pl *plan.Plan, failure error) {
+	for _, c := range pl.Changes {
+		if why := c.Why(plan.Unknown); why != nil && !errors.Is(failure, why) {
+			p.Warn(c.About(why))
 		}
 	}
 }
@@ -125,7 +134,7 @@ func (p *Printer) summary(pl *plan.Plan, net amounts) {
 // otherDifference is the row of a change that alters no budgeted value.
 func otherDifference(c *plan.Change) []string {
 	switch {
-	case c.Refusal != nil:
+	case c.Refusal() != nil:
 		return []string{"(refused)", "", ""}
 	case len(c.Files) > 0:
 		return []string{"(files)", "differ", "see below"}

@@ -61,18 +61,21 @@ type fieldJSON struct {
 }
 
 type entryJSON struct {
-	Name        string           `json:"name"`
-	Owner       string           `json:"owner"`
-	OwnerKind   string           `json:"ownerKind"`
-	Workload    *workloadJSON    `json:"workload,omitempty"`
-	Fields      []fieldJSON      `json:"fields"`
-	Skipped     *problem         `json:"skipped,omitempty"`
-	Manual      *problem         `json:"manual,omitempty"`
+	Name      string        `json:"name"`
+	Owner     string        `json:"owner"`
+	OwnerKind string        `json:"ownerKind"`
+	Workload  *workloadJSON `json:"workload,omitempty"`
+	Fields    []fieldJSON   `json:"fields"`
+	Skipped   *problem      `json:"skipped,omitempty"`
+	Manual    *problem      `json:"manual,omitempty"`
+	// Error says why the entry could not be read.
+	Error       *problem         `json:"error,omitempty"`
 	Allocatable *allocatableJSON `json:"allocatable,omitempty"`
 }
 
 func entryOf(c *plan.Change) entryJSON {
-	entry := entryJSON{Name: c.Goal.Name, Owner: c.Owner.String(), OwnerKind: string(c.Owner.Kind), Fields: []fieldJSON{}, Skipped: problemOf(c.Skipped), Manual: problemOf(c.Manual)}
+	entry := entryJSON{Name: c.Goal.Name, Owner: c.Owner.String(), OwnerKind: string(c.Owner.Kind), Fields: []fieldJSON{}, Skipped: problemOf(c.Why(plan.Skipped))}
+	entry.Manual, entry.Error = problemOf(c.Why(plan.Manual)), problemOf(c.Why(plan.Unknown))
 	entry.Allocatable = allocatableOf(c.Reserve)
 	if c.Live != nil {
 		entry.Workload = &workloadJSON{c.Live.Kind, c.Live.Namespace, c.Live.Name}

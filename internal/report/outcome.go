@@ -10,7 +10,7 @@ import (
 
 type outcomeEntryJSON struct {
 	entryJSON
-	State plan.State `json:"state"`
+	State plan.Result `json:"state"`
 }
 
 type outcomeJSON struct {
@@ -26,18 +26,19 @@ func (p *Printer) Outcome(o *plan.Outcome, failure error) {
 	if o == nil {
 		o = &plan.Outcome{Plan: &plan.Plan{}}
 	}
+	p.unread(o.Plan, failure)
 	if p.Format == JSON {
 		out := outcomeJSON{p.envelope(failure), o.Changed(), []outcomeEntryJSON{}, list(o.Plan.Dropped)}
 		for _, c := range o.Plan.Changes {
-			out.Entries = append(out.Entries, outcomeEntryJSON{entryOf(c), o.States[c.Goal.Name]})
+			out.Entries = append(out.Entries, outcomeEntryJSON{entryOf(c), o.Results[c.Goal.Name]})
 		}
 		emit(p, out)
 		return
 	}
 	rows, began := [][]string{{"WORKLOAD", "RESULT", "CHANGE"}}, o.Changed()
 	for _, c := range o.Plan.Changes {
-		state := o.States[c.Goal.Name]
-		began = began || state == plan.Failed
+		state := o.Results[c.Goal.Name]
+		began = began || state == plan.ResultFailed
 		rows = append(rows, []string{c.Goal.Name, string(state), Changes(c)})
 	}
 	switch {
@@ -52,7 +53,7 @@ func (p *Printer) Outcome(o *plan.Outcome, failure error) {
 		p.printf("Nothing to change.\n")
 	}
 	for _, c := range o.Plan.Changes {
-		if state := o.States[c.Goal.Name]; state != plan.NotStarted && state != plan.Failed {
+		if state := o.Results[c.Goal.Name]; state != plan.ResultNotStarted && state != plan.ResultFailed {
 			p.allocatable(c.Reserve)
 		}
 	}
@@ -66,7 +67,7 @@ func (p *Printer) Withdrawn(o *plan.Outcome, staying []string, failure error) {
 		return
 	}
 	if len(staying) > 0 {
-		p.printf("These cannot go stale, and keep their budget: %s\n", line(strings.Join(staying, ", ")))
+		p.printf("Still applied (not affected by k3s upgrades): %s\n", line(strings.Join(staying, ", ")))
 	}
 	if o != nil || len(staying) > 0 {
 		p.printf("The record stays in the ConfigMap kube-system/k3s-budget, and any agent holds it again.\nTo undo everything, run k3s-budget revert on a server that has it installed.\n")

@@ -2,6 +2,7 @@ package report
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -41,7 +42,14 @@ type pendingJSON struct {
 
 type statusEntryJSON struct {
 	entryJSON
-	State string `json:"state"`
+	State plan.EntryState `json:"state"`
+	// Differences say why the entry is not held.
+	Differences []string `json:"differences"`
+}
+
+func statusEntryOf(s *plan.Status, c *plan.Change) statusEntryJSON {
+	entry := s.Entries[c.Goal.Name]
+	return statusEntryJSON{entryOf(c), entry.State, list(entry.Faults)}
 }
 
 type statusJSON struct {
@@ -61,10 +69,11 @@ type statusJSON struct {
 func (p *Printer) Status(s *plan.Status) {
 	p.caveats(s.Plan)
 	for _, c := range s.Plan.Changes {
-		for _, problem := range []error{c.Refusal, c.Eviction} {
-			if problem != nil {
-				p.Warn(c.About(problem))
-			}
+		switch entry := s.Entries[c.Goal.Name]; {
+		case c.State == plan.Refused || c.State == plan.Unknown || c.State == plan.RestartNeeded:
+			p.Warn(c.About(c.Reason))
+		case entry.State == plan.StateFailed || entry.State == plan.StateRestartNeeded || entry.State == plan.StateUnready:
+			p.Warn(c.About(errors.New(strings.Join(entry.Faults, "; "))))
 		}
 	}
 	f := s.Plan.Forecast
@@ -165,7 +174,7 @@ func (p *Printer) entries(s *plan.Status) {
 	p.heading("Entries (" + p.short(s.Plan.Source, 70) + ")")
 	rows := [][]string{{"ENTRY", "FIELD", "WANTED", "LIVE", "OWNER", "STATE"}}
 	for _, c := range s.Plan.Changes {
-		rows = append(rows, []string{c.Goal.Name, "", "", "", string(c.Owner.Kind), s.Standing[c.Goal.Name]})
+		rows = append(rows, []string{c.Goal.Name, "", "", "", string(c.Owner.Kind), string(s.Entries[c.Goal.Name].State)})
 		container := ""
 		for i, row := range c.Rows() {
 			if named := row.Label != string(row.Field.Key); named && row.Field.Container != container {
@@ -200,7 +209,7 @@ func (p *Printer) statusJSON(s *plan.Status, f *fit.Forecast, occupancy map[stri
 		out.Nodes = append(out.Nodes, node)
 	}
 	for _, c := range s.Plan.Changes {
-		out.Entries = append(out.Entries, statusEntryJSON{entryOf(c), s.Standing[c.Goal.Name]})
+		out.Entries = append(out.Entries, statusEntryOf(s, c))
 	}
 	return out
 }

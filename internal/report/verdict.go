@@ -6,26 +6,21 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 )
 
-type verdictEntryJSON struct {
-	entryJSON
-	Differences []string `json:"differences"`
-}
-
 type verdictJSON struct {
 	envelope
-	Budget    string             `json:"budget"`
-	Differs   bool               `json:"differs"`
-	Entries   []verdictEntryJSON `json:"entries"`
-	Unchecked *problem           `json:"unchecked,omitempty"`
+	Budget    string            `json:"budget"`
+	Differs   bool              `json:"differs"`
+	Entries   []statusEntryJSON `json:"entries"`
+	Unchecked *problem          `json:"unchecked,omitempty"`
 }
 
 // Verdict says whether each entry is carried, and how it is not.
-func (p *Printer) Verdict(v *plan.Verdict) {
+func (p *Printer) Verdict(v *plan.Status) {
 	p.caveats(v.Plan)
 	if p.Format == JSON {
-		out := verdictJSON{p.envelope(nil), v.Plan.Source, len(v.Faults) > 0, []verdictEntryJSON{}, problemOf(v.Plan.Unchecked)}
+		out := verdictJSON{p.envelope(nil), v.Plan.Source, v.Faulty(), []statusEntryJSON{}, problemOf(v.Plan.Unchecked)}
 		for _, c := range v.Plan.Changes {
-			out.Entries = append(out.Entries, verdictEntryJSON{entryOf(c), list(v.Faults[c.Goal.Name])})
+			out.Entries = append(out.Entries, statusEntryOf(v, c))
 		}
 		emit(p, out)
 		return
@@ -34,9 +29,9 @@ func (p *Printer) Verdict(v *plan.Verdict) {
 		p.printf("Nothing to verify (%s).\n", line(v.Plan.Source))
 	}
 	for _, c := range v.Plan.Changes {
-		if faults := v.Faults[c.Goal.Name]; len(faults) > 0 {
+		if faults := v.Entries[c.Goal.Name].Faults; len(faults) > 0 {
 			p.section(red("differs")+"  "+line(c.Goal.Name), faults)
-		} else if c.Skipped == nil {
+		} else if c.State != plan.Skipped {
 			var values []string
 			for _, row := range c.Rows() {
 				values = append(values, row.Label+" "+row.Wanted.String())

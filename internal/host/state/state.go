@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -25,7 +26,8 @@ func Under(root string) Dir { return Dir(filepath.Join(root, "/var/lib/k3s-budge
 // Path returns the path of a file in the folder.
 func (d Dir) Path(name string) string { return filepath.Join(string(d), name) }
 
-var errHeld = errors.New("another k3s-budget holds it")
+// ErrHeld marks a lock that did not come free in time.
+var ErrHeld = errors.New("another k3s-budget holds it")
 
 func (d Dir) lock(ctx context.Context, name string, patience time.Duration) (func(), error) {
 	err := os.MkdirAll(string(d), 0o700)
@@ -37,20 +39,27 @@ func (d Dir) lock(ctx context.Context, name string, patience time.Duration) (fun
 	}
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
-		return nil, fmt.Errorf("lock %s: %w", file.Path(), errHeld)
+		return nil, fmt.Errorf("lock %s: %w", file.Path(), ErrHeld)
 	case err != nil:
 		return nil, hint.With(fmt.Errorf("lock %s: %w", file.Path(), err), "run this as root, with the disk mounted read-write")
 	}
 	return func() { _ = file.Unlock() }, nil
 }
 
-// Lock orders this server's writes. Nobody holds it while waiting for pods.
-func (d Dir) Lock(ctx context.Context) (unlock func(), err error) {
+// LockRecord orders this server's changes to the record and its cache. It is
+// held for one read and one write.
+func (d Dir) LockRecord(ctx context.Context) (unlock func(), err error) {
 	unlock, err = d.lock(ctx, "write.lock", time.Minute)
-	if errors.Is(err, errHeld) {
+	if errors.Is(err, ErrHeld) {
 		err = hint.With(err, "end the k3s-budget that is stuck, or restart the agent")
 	}
 	return unlock, err
+}
+
+// LockEntry orders this server's steps on whatever key stands for. One step can
+// take as long as a run of helm, so this soon returns ErrHeld, and the caller looks again later.
+func (d Dir) LockEntry(ctx context.Context, key string) (unlock func(), err error) {
+	return d.lock(ctx, url.PathEscape(key)+".lock", 500*time.Millisecond)
 }
 
 const agentLock = "agent.lock"
@@ -65,7 +74,7 @@ const (
 // ClaimAgent marks this process as the server's one agent, in the given mode.
 func (d Dir) ClaimAgent(ctx context.Context, mode string) (release func(), err error) {
 	release, err = d.lock(ctx, agentLock, 2*time.Second)
-	if errors.Is(err, errHeld) {
+	if errors.Is(err, ErrHeld) {
 		return nil, hint.With(errors.New("an agent is already running on this server"), "see systemctl status k3s-budget")
 	}
 	if err == nil {

@@ -24,14 +24,14 @@ func TestAnAgentIsSeenOnlyWhileItHoldsItsClaim(t *testing.T) {
 
 func TestOneWriterHoldsTheLockAtATime(t *testing.T) {
 	dir := Under(t.TempDir())
-	unlock, err := dir.Lock(t.Context())
+	unlock, err := dir.LockRecord(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer unlock()
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	if _, err := dir.Lock(ctx); !errors.Is(err, errHeld) {
+	if _, err := dir.LockRecord(ctx); !errors.Is(err, ErrHeld) {
 		t.Errorf("got %v, want the lock to be held", err)
 	}
 }

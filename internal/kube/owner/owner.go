@@ -5,7 +5,6 @@ package owner
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"path"
 	"strings"
 
@@ -57,14 +56,6 @@ func (o Owner) String() string {
 	return strings.Join(strings.Fields(string(o.Kind)+" "+o.Type+" "+name), " ")
 }
 
-// Batch returns the owner if one write changes all of its workloads, and otherwise the zero Owner.
-func (o Owner) Batch() Owner {
-	if o.Kind == HelmChart || o.Kind == HelmRelease {
-		return o
-	}
-	return Owner{}
-}
-
 const (
 	wrangler = "objectset.rio.cattle.io/"
 	helm     = "meta.helm.sh/release-"
@@ -81,7 +72,7 @@ var fluxKinds = []struct{ group, kind string }{
 
 // Of returns an object's owner. Where one tool drives another, as Flux drives
 // Helm, it is the outermost, since that has the last word.
-func Of(ctx context.Context, api *kube.Client, object *metav1.ObjectMeta) (Owner, error) {
+func (f *Finder) Of(ctx context.Context, object *metav1.ObjectMeta) (Owner, error) {
 	o := marked(object)
 	name := object.Annotations[helm+"name"]
 	if name == "" || o.Kind != Nobody {
@@ -89,12 +80,9 @@ func Of(ctx context.Context, api *kube.Client, object *metav1.ObjectMeta) (Owner
 	}
 	namespace := cmp.Or(object.Annotations[helm+"namespace"], object.Namespace)
 	// helm-controller leaves no mark of its own, and names the release after the HelmChart.
-	charts, err := kube.List[struct {
-		Metadata metav1.ObjectMeta
-		Spec     struct{ TargetNamespace string }
-	}](ctx, api, kube.HelmCharts.In(""), kube.Selector{Fields: "metadata.name=" + name})
+	charts, err := f.chartsNamed(ctx, name)
 	if err != nil {
-		return o, fmt.Errorf("look for a HelmChart: %w", err)
+		return o, err
 	}
 	o.Kind, o.Namespace, o.Name = HelmRelease, namespace, name
 	for _, chart := range charts {

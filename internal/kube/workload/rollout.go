@@ -1,90 +1,183 @@
 package workload
 
 import (
-	"context"
+	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/budget"
+	"github.com/k3s-budget/k3s-budget/internal/kube/resize"
 )
 
-// Rolling says what the rollout still lacks, or "" once every pod is new and available.
-func (w *Workload) Rolling() string {
-	status, want := w.Status, w.Replicas()
+// Health is how broken a workload is. Pods on a node that is not Ready do not
+// count. Its JSON form is a stored format.
+type Health struct {
+	// Lacking is how many of the wanted pods are missing or not ready.
+	Lacking int32 `json:"lacking,omitempty"`
+	// Unready counts the pods that are not ready, and Failing those of them that show a fault.
+	Unready int32 `json:"unready,omitempty"`
+	Failing int32 `json:"failing,omitempty"`
+}
+
+// Rollout is how far a workload's pods have come toward its template. The zero
+// Rollout is complete.
+type Rollout struct {
+	Health
+	// Waiting says what is still to come, as the object of "waiting for". It is
+	// "" once every pod that can be replaced is new, and all are available.
+	Waiting string
+	// Unseen says that the controller has yet to see the template, so that all else is unknown.
+	Unseen bool
+	// Progress grows as old pods go, and as new ones come and get ready.
+	Progress int
+	// New is the health of the pods that have the template.
+	New Health
+	// OldReady counts the ready pods that the controller is still to replace.
+	OldReady int32
+	// Terminating says that a pod is giving up its place, or is being made way for.
+	Terminating bool
+	// Missing says that the controller is free to make a pod, and has not.
+	Missing bool
+	// Unschedulable is the scheduler's reason for finding a new pod no node.
+	Unschedulable string
+	// Down names the nodes that are not Ready and have a pod of the workload.
+	Down []string
+	// Behind says, for each pod that lacks the budgeted values, why it has not been replaced.
+	Behind []string
+	// Blocker is an old, unready pod that the controller waits for instead of replacing it.
+	Blocker *Blocker
+}
+
+// Blocker is a pod that stops its own replacement.
+type Blocker struct {
+	Name    string
+	UID     types.UID
+	Failing bool
+}
+
+// counts returns the controller's own figures.
+func (w *Workload) counts() (all, updated, available int32) {
 	if w.PerNode() {
-		status.Replicas, status.UpdatedReplicas, status.AvailableReplicas = want, status.UpdatedNumberScheduled, status.NumberAvailable
+		return w.Replicas(), w.Status.UpdatedNumberScheduled, w.Status.NumberAvailable
 	}
-	if w.Manual() {
-		status.UpdatedReplicas = want
-	}
-	switch {
-	case status.ObservedGeneration < w.Generation:
-		return "the rollout to start"
-	case status.UpdatedReplicas < want || status.AvailableReplicas < status.Replicas:
-		return "the new pods to be ready"
-	case status.Replicas > want:
-		return "the old pods to stop"
-	}
-	return ""
+	return w.Status.Replicas, w.Status.UpdatedReplicas, w.Status.AvailableReplicas
 }
 
-// Pods returns the workload's pods that have not finished, terminating ones included.
-func (w *Workload) Pods(ctx context.Context, api *kube.Client) ([]corev1.Pod, error) {
-	selector, err := metav1.LabelSelectorAsSelector(w.Spec.Selector)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", w.Ref(), err)
-	}
-	var pods []corev1.Pod
-	err = api.EachPod(ctx, w.Namespace, selector.String(), func(pod *corev1.Pod) { pods = append(pods, *pod) })
-	return pods, err
+// Settled reports whether the controller's figures alone show every pod to be new and available.
+func (w *Workload) Settled() bool {
+	all, updated, available := w.counts()
+	return w.Status.ObservedGeneration >= w.Generation && all == w.Replicas() && updated >= all && available >= all
 }
 
-// Trouble says why the rollout is not finishing, from the pods' events, or "".
-func (w *Workload) Trouble(ctx context.Context, api *kube.Client) (string, error) {
-	for _, c := range w.Status.Conditions {
-		if c.Type == appsv1.DeploymentReplicaFailure && c.Status == corev1.ConditionTrue {
-			return c.Message, nil
-		}
-	}
-	pods, err := w.Pods(ctx, api)
-	if err != nil {
-		return "", err
-	}
+// Rollout judges the workload's pods. budgeted are the fields that a change is about.
+func (w *Workload) Rollout(pods []*corev1.Pod, down map[string]bool, budgeted budget.Values) Rollout {
+	var r Rollout
+	var ready, fresh, old, heldBack, stranded int32
+	all, updated, available := w.counts()
+	template := PodValues(&w.Pod().Spec, budgeted)
 	for _, pod := range pods {
-		if pod.DeletionTimestamp != nil || Ready(&pod) {
-			continue
+		behind := !carries(pod, template, updated >= all)
+		outdated := behind
+		if w.kind().Ordinal {
+			outdated = pod.Labels[appsv1.StatefulSetRevisionLabel] != w.Status.UpdateRevision
 		}
-		why := Unschedulable(&pod)
-		if why == "" {
-			if why, _, err = api.LastWarning(ctx, pod.Namespace, pod.UID); err != nil {
-				return "", err
+		why := ""
+		switch node := pod.Spec.NodeName; {
+		case down[node]:
+			why, stranded = "is on node "+node+", which is not Ready", stranded+1
+			if !slices.Contains(r.Down, node) {
+				r.Down = append(r.Down, node)
+			}
+		case pod.DeletionTimestamp != nil:
+			r.Terminating, r.Progress = true, r.Progress-1
+			continue
+		case !outdated:
+			fresh++
+			r.noteNew(pod)
+		case w.holdsBack(pod) != "":
+			why, heldBack = w.holdsBack(pod), heldBack+1
+		default:
+			why, old, r.Progress = "has not been replaced yet", old+1, r.Progress-2
+			if Ready(pod) {
+				r.OldReady++
+			} else if w.kind().Ordinal {
+				r.Blocker = &Blocker{pod.Name, pod.UID, failing(pod)}
 			}
 		}
-		if why == "" {
-			why = string(pod.Status.Phase) + " and not ready"
+		if behind && outdated && (pod.DeletionTimestamp == nil || !w.kind().ReplicaSets) {
+			r.Behind = append(r.Behind, "pod "+pod.Name+" "+why)
 		}
-		return fmt.Sprintf("pod %s: %s", pod.Name, why), nil
+		if !down[pod.Spec.NodeName] {
+			ready += r.count(pod)
+		}
 	}
-	return "", nil
+	want := w.Replicas()
+	if !w.kind().ReplicaSets {
+		// Only a ReplicaSet puts a pod elsewhere in place of one that is stranded.
+		want -= stranded
+	}
+	r.Lacking = max(0, want-ready)
+	r.Missing = !r.Terminating && r.New.Unready == 0 && available >= ready && (w.kind().ReplicaSets || fresh+old+heldBack < want && r.Unready == 0)
+	switch excused := heldBack + stranded; {
+	case w.Status.ObservedGeneration < w.Generation:
+		return Rollout{Health: r.Health, Unseen: true, Waiting: "the rollout to start"}
+	case w.Settled():
+		r.Lacking = 0
+	case updated+excused < w.Replicas() || available < want || r.Lacking > 0 || r.New.Unready > 0:
+		r.Waiting = "the new pods to be ready"
+	case old > 0 || all > w.Replicas()+stranded:
+		r.Waiting = "the old pods to stop"
+	}
+	return r
 }
 
-// Ready reports whether the pod passes its readiness checks.
-func Ready(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
+// count adds a pod to the health, and returns 1 if it is ready.
+func (h *Health) count(pod *corev1.Pod) int32 {
+	if Ready(pod) {
+		return 1
+	}
+	if h.Unready++; failing(pod) {
+		h.Failing++
+	}
+	return 0
 }
 
-// Unschedulable returns the scheduler's reason for finding the pod no node, or "".
-func Unschedulable(pod *corev1.Pod) string {
-	for _, c := range pod.Status.Conditions {
-		if c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable {
-			return c.Message
+func (r *Rollout) noteNew(pod *corev1.Pod) {
+	r.Progress += 1 + int(r.New.count(pod))
+	r.Terminating = r.Terminating || pod.Status.NominatedNodeName != ""
+	r.Unschedulable = cmp.Or(r.Unschedulable, Unschedulable(pod))
+}
+
+// carries reports whether a pod was made with the template's values. Where the
+// template has none, a LimitRange may have given the pod one, so that counts
+// against it only while the controller has pods to replace.
+func carries(pod *corev1.Pod, template budget.Values, allUpdated bool) bool {
+	if allUpdated {
+		return true
+	}
+	for field, has := range PodValues(&resize.Original(pod).Spec, template) {
+		if !has.Equal(template[field]) {
+			return false
 		}
+	}
+	return true
+}
+
+// holdsBack says why the controller will leave an old pod as it is, or "".
+func (w *Workload) holdsBack(pod *corev1.Pod) string {
+	strategy := w.Spec.UpdateStrategy
+	if strategy.Type == string(appsv1.OnDeleteDaemonSetStrategyType) {
+		return "keeps its values until it is deleted, as the update strategy is OnDelete"
+	}
+	ordinal, err := strconv.Atoi(strings.TrimPrefix(pod.Name, w.Name+"-"))
+	if partition := int(strategy.RollingUpdate.Partition); err == nil && partition > 0 && ordinal < int(w.Spec.Ordinals.Start)+partition {
+		return fmt.Sprintf("keeps its values until the partition, which is %d, is lowered", partition)
 	}
 	return ""
 }

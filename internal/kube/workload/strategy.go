@@ -7,8 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
-
-	"github.com/k3s-budget/k3s-budget/internal/kube"
 )
 
 // strategy covers the strategies of all three kinds.
@@ -21,7 +19,7 @@ type strategy struct {
 }
 
 // PerNode reports whether the workload runs one pod on each node.
-func (w *Workload) PerNode() bool { return w.Kind == kube.DaemonSets.Kind }
+func (w *Workload) PerNode() bool { return w.kind().PerNode }
 
 // Pinned reports whether a new pod must run where the old one did. Any volume
 // claim is taken to pin it, as k3s's own storage does.
@@ -40,12 +38,7 @@ func (w *Workload) Gapless() bool {
 // A rolling Deployment makes it as soon as the old one is told to stop.
 func (w *Workload) StopsFirst() bool {
 	surge, _ := w.Pace()
-	return surge == 0 && (w.Kind != kube.Deployments.Kind || w.recreates())
-}
-
-// Manual reports whether some pods are replaced only when someone deletes them.
-func (w *Workload) Manual() bool {
-	return w.Spec.UpdateStrategy.Type == string(appsv1.OnDeleteDaemonSetStrategyType) || w.Spec.UpdateStrategy.RollingUpdate.Partition > 0
+	return surge == 0 && (!w.kind().ReplicaSets || w.recreates())
 }
 
 func (w *Workload) recreates() bool {
@@ -58,7 +51,7 @@ func (w *Workload) Pace() (surge, unavailable int32) {
 	switch rolling, quarter := w.Spec.Strategy.RollingUpdate, intstr.FromString("25%"); {
 	case w.recreates():
 		return 0, n
-	case w.Kind == kube.Deployments.Kind:
+	case w.kind().ReplicaSets:
 		surge, unavailable = scaled(rolling.MaxSurge, quarter, n, true), scaled(rolling.MaxUnavailable, quarter, n, false)
 	default:
 		rolling = w.Spec.UpdateStrategy.RollingUpdate

@@ -3,6 +3,8 @@
 package workload
 
 import (
+	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -16,6 +18,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/kinds"
 )
 
 // Workload holds the fields that the kinds share, and those that say how each rolls.
@@ -30,12 +33,13 @@ type Workload struct {
 		// Strategy is a Deployment's, and UpdateStrategy that of the other kinds.
 		Strategy, UpdateStrategy strategy
 		VolumeClaimTemplates     []struct{}
+		Ordinals                 struct{ Start int32 }
 	}
 	Status struct {
 		ObservedGeneration                                              int64
 		Replicas, UpdatedReplicas, AvailableReplicas                    int32
 		DesiredNumberScheduled, UpdatedNumberScheduled, NumberAvailable int32
-		CurrentRevision, UpdateRevision                                 string
+		UpdateRevision                                                  string
 		Conditions                                                      []appsv1.DeploymentCondition
 	}
 	// HPA is the workload's autoscaler, if it has one and that was looked up.
@@ -54,6 +58,11 @@ func Decode(object []byte) (*Workload, error) {
 // Ref is the workload's address.
 func (w *Workload) Ref() kube.Ref {
 	return kube.Kind{APIVersion: w.APIVersion, Kind: w.Kind}.Named(w.Namespace, w.Name)
+}
+
+func (w *Workload) kind() kinds.Kind {
+	kind, _ := kinds.Named(w.Kind)
+	return kind
 }
 
 // Replicas is how many pods the workload wants.
@@ -121,4 +130,27 @@ func Containers(spec *corev1.PodSpec) []*corev1.Container {
 		}
 	}
 	return all
+}
+
+// TemplateID identifies the pod template.
+func (w *Workload) TemplateID() string {
+	text, _ := json.Marshal(w.Spec.Template) // It was decoded from JSON.
+	return fmt.Sprintf("%.8x", sha256.Sum256(text))
+}
+
+// List returns every workload of the cluster that a budget can name.
+func List(ctx context.Context, api *kube.Client) ([]*Workload, error) {
+	var all []*Workload
+	for _, kind := range kinds.All {
+		items, err := kube.List[*Workload](ctx, api, kind.In(""), kube.Selector{})
+		if err != nil {
+			return nil, err
+		}
+		for _, w := range items {
+			// The items of a list do not say their kind.
+			w.APIVersion, w.Kind, w.ManagedFields = kind.APIVersion, kind.Name(), nil
+		}
+		all = append(all, items...)
+	}
+	return all, nil
 }

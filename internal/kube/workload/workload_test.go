@@ -50,19 +50,6 @@ func TestGaplessNeedsOnePodToStayReady(t *testing.T) {
 	}
 }
 
-func TestARolloutEndsWhenEveryPodIsNewAndAvailable(t *testing.T) {
-	for status, want := range map[string]string{
-		"observedGeneration: 1, replicas: 1, updatedReplicas: 1, availableReplicas: 1": "the rollout to start",
-		"observedGeneration: 2, replicas: 2, updatedReplicas: 1, availableReplicas: 1": "the new pods to be ready",
-		"observedGeneration: 2, replicas: 2, updatedReplicas: 1, availableReplicas: 2": "the old pods to stop",
-		"observedGeneration: 2, replicas: 1, updatedReplicas: 1, availableReplicas: 1": "",
-	} {
-		if got := deployment(t, "metadata: {generation: 2}\nstatus: {"+status+"}").Rolling(); got != want {
-			t.Errorf("%s: %q, want %q", status, got, want)
-		}
-	}
-}
-
 func TestResolveRefusesWhatThePodCannotTake(t *testing.T) {
 	w := deployment(t, "spec: {template: {spec: {containers: [{name: a, resources: {requests: {cpu: 100m}}}, {name: b}]}}}")
 	for entry, want := range map[string]string{

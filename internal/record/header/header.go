@@ -61,7 +61,7 @@ func Read(file []byte, name string) (Header, error) {
 	}
 	h := Header{Stock: string(found[1])}
 	entry := &budget.Entry{Name: name}
-	if json.Unmarshal(bytes.TrimSpace(found[2]), entry) == nil && (entry.Rollout == budget.Parting || entry.Validate() == nil) {
+	if json.Unmarshal(bytes.TrimSpace(found[2]), entry) == nil && (entry.Rollout == budget.Handover || entry.Validate() == nil) {
 		h.Entry = entry
 	}
 	return h, nil

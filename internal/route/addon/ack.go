@@ -42,8 +42,8 @@ type ack struct {
 	checksum string
 	// server applied the checksum, or made the request. It is "" when unknown.
 	server string
-	// requested is zero unless the checksum is a request, and applied is zero if it is.
-	requested, applied time.Time
+	// requested is zero unless the checksum is a request.
+	requested time.Time
 }
 
 func addonRef(addon addons.Addon) kube.Ref {
@@ -67,9 +67,6 @@ func readAck(ctx context.Context, api *kube.Client, addon addons.Addon) (*ack, e
 		server, ok := strings.CutPrefix(fields.Manager, deployManager)
 		if ok && fields.FieldsV1 != nil && strings.Contains(string(fields.FieldsV1.Raw), `"f:checksum"`) {
 			a.server = server
-			if fields.Time != nil {
-				a.applied = fields.Time.Time
-			}
 		}
 	}
 	return a, nil
@@ -82,11 +79,14 @@ func (l *look) ownRequest() bool { return !l.ack.requested.IsZero() && l.ack.ser
 
 // othersTurn reports whether another server has a request that may yet be answered.
 func (l *look) othersTurn() bool {
-	return l.ack != nil && !l.ownRequest() && recent(l.ack.requested, patience)
+	return l.ack != nil && !l.ownRequest() && !l.ack.requested.IsZero() && l.standing() < patience
 }
 
-// recent allows for a server whose clock is ahead.
-func recent(at time.Time, span time.Duration) bool { return time.Since(at).Abs() < span }
+// standing is how long this process has seen the Addon say what it says now.
+// The times in it are another server's, whose clock may be off.
+func (l *look) standing() time.Duration {
+	return l.Clock.Age(addonRef(l.addon).String(), l.ack.server+" "+l.ack.checksum)
+}
 
 // request must come before the file is touched, or a poll in between would
 // see the touch, find the old checksum, and not look again.
@@ -119,7 +119,7 @@ func (l *look) askAgain(why string) *plan.Action {
 
 // await waits for k3s to answer our request for file.
 func (l *look) await(ctx context.Context, file disk.File) error {
-	l.Waiting = "k3s to apply " + file.Path
+	l.WaitFor("k3s to apply " + file.Path)
 	since := l.ack.requested
 	if l.ack.object == nil {
 		since = time.Now().Add(-patience)
@@ -134,7 +134,7 @@ func (l *look) await(ctx context.Context, file disk.File) error {
 	}
 	event, seen, err := l.API.LastWarning(ctx, metav1.NamespaceSystem, l.ack.object.Metadata.UID)
 	if seen.After(later(since, file.Modified)) {
-		l.Failure = fmt.Errorf("k3s rejected %s: %s", file.Path, event)
+		l.Set(plan.Rejected, fmt.Errorf("k3s rejected %s: %s", file.Path, event))
 	}
 	return err
 }

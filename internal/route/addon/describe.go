@@ -66,8 +66,9 @@ func (l *look) describe(ctx context.Context) error {
 			maps.Copy(fields, dropped)
 		}
 	}
-	l.Wanted = target.workload.Values(fields)
-	if l.acknowledged() && l.Live != nil && l.Live.Values(fields).Equal(l.Wanted) {
+	l.Wanted, l.restored = target.workload.Values(fields), l.handSet(target.workload)
+	maps.Copy(l.Wanted, l.restored)
+	if fields = l.Wanted; l.acknowledged() && l.Live != nil && l.Live.Values(fields).Equal(l.Wanted) {
 		l.Now, l.Planned = l.Wanted, l.Live
 		return nil
 	}
@@ -95,6 +96,7 @@ func (l *look) describe(ctx context.Context) error {
 	if err := l.checkRemovable(before.workload, budgeted); err != nil {
 		return err
 	}
+	l.noteHandSet(before.workload, budgeted)
 	return l.findEdits(ctx, before, target)
 }
 
@@ -151,7 +153,7 @@ func (l *look) findEdits(ctx context.Context, before, target declared) error {
 	for field := range l.Wanted {
 		budgeted = append(budgeted, target.workload.Path(field))
 	}
-	objects := slices.DeleteFunc(slices.Clone(target.objects), func(o object.Object) bool { return l.Goal.Glance || before.objects.Find(o.Ref) == nil })
+	objects := slices.DeleteFunc(slices.Clone(target.objects), func(o object.Object) bool { return l.Goal.SkipEditCheck || before.objects.Find(o.Ref) == nil })
 	lives := make([]*json.RawMessage, len(objects))
 	group, ctx := errgroup.WithContext(ctx)
 	for i, o := range objects {
@@ -205,7 +207,7 @@ func (l *look) check(ctx context.Context, target declared) error {
 		send = write.Create
 	}
 	if _, err := send(ctx, l.API); err != nil {
-		return hint.With(fmt.Errorf("dry run: %w", err), "change the budget, or the policy that rejects it")
+		return plan.DryRunFailed(err)
 	}
 	return nil
 }

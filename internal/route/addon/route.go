@@ -13,7 +13,6 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/host/disk"
-	"github.com/k3s-budget/k3s-budget/internal/host/k3s"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/kube/object"
 	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
@@ -22,14 +21,12 @@ import (
 )
 
 // Route is the plan.Route of the packaged addons.
-type Route struct {
-	// Host is nil on a machine that is no k3s server.
-	Host *k3s.Host
-	// API is nil while the cluster is away.
-	API      *kube.Client
-	StateDir string
-	// Offline lets stock be trusted without k3s as the witness.
-	Offline bool
+type Route struct{ plan.Env }
+
+// Claims implements plan.Route.
+func (*Route) Claims(t plan.Target) bool {
+	_, packaged := addonOf(t.Name)
+	return packaged && !t.Direct
 }
 
 // look is one comparison of an addon with its goal.
@@ -45,15 +42,18 @@ type look struct {
 	entry *budget.Entry
 	// base is the stock to build on, and target the file that k3s should apply.
 	base, target []byte
+	// restored are the values, set by hand before the budget, that go back now.
+	restored budget.Values
 	// decoded holds the files that this look has decoded, by their content.
 	decoded map[string]object.Objects
 }
 
-// Look implements plan.Route.
-func (r *Route) Look(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
-	addon := addonOf(goal.Name)
+// Inspect implements plan.Route.
+func (r *Route) Inspect(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
+	addon, _ := addonOf(goal.Name)
 	l := &look{Route: r, addon: addon, decoded: map[string]object.Objects{}}
 	l.Change = &plan.Change{Goal: goal, Owner: owner.Owner{Kind: owner.Manifest, Name: addonName(addon.Stock)}}
+	l.Handover = goal.Handover
 	l.Watch = []kube.Ref{l.deployment(), addonRef(addon)}
 	if r.API != nil {
 		// In this order, a Deployment is never older than the acknowledgement.
@@ -69,14 +69,11 @@ func (r *Route) Look(ctx context.Context, goal plan.Goal) (*plan.Change, error) 
 		l.fromAfar()
 		return l.Change, nil
 	}
-	if l.tree, l.Refusal = readTree(r.Host.Manifests, r.StateDir, addon); l.Refusal != nil {
-		return l.Change, nil
+	var err error
+	if l.tree, err = readTree(r.Host.Manifests, string(r.StateDir), addon); err == nil {
+		err = l.decide(ctx)
 	}
-	if err := l.decide(ctx); errors.Is(err, kube.ErrAway) {
-		return nil, err
-	} else if err != nil {
-		l.Refusal, l.Next = err, nil
-	}
+	l.Refuse(err)
 	return l.Change, nil
 }
 
@@ -87,28 +84,29 @@ func (l *look) deployment() kube.Ref {
 // fromAfar compares without the files.
 func (l *look) fromAfar() {
 	if l.Live == nil {
-		l.Skipped = fmt.Errorf("the cluster has no %s", l.deployment())
+		l.Set(plan.Skipped, fmt.Errorf("the cluster has no %s", l.deployment()))
 		return
 	}
 	if l.Goal.Entry != nil || l.Goal.Previous != nil {
-		l.Manual = hint.With(errors.New("its manifest is a file on the k3s servers"), "run this command on one of them")
+		l.Set(plan.Manual, hint.With(errors.New("its manifest is a file on the k3s servers"), "run this command on one of them"))
 	}
-	l.Wanted, l.Refusal = l.Live.Resolve(l.Goal.Entry)
-	l.Now, l.Planned = l.Live.Values(l.Wanted), l.Live.With(l.Wanted)
+	wanted, err := l.Live.Resolve(l.Goal.Entry)
+	l.Wanted, l.Now, l.Planned = wanted, l.Live.Values(wanted), l.Live.With(wanted)
+	l.Refuse(err)
 }
 
-// decide fills in the change. Any error but an absent cluster is its refusal.
+// decide fills in the change, and returns its refusal.
 func (l *look) decide(ctx context.Context) error {
 	l.entry = l.Goal.Entry
-	if l.entry == nil && !l.tree.ours() && !l.Goal.Moving {
+	if l.entry == nil && !l.tree.ours() && !l.Goal.InProgress {
 		l.tidy()
 		return nil
 	}
-	if aside, err := l.standAside(ctx); aside || err != nil {
+	if aside, err := l.skipIfUnmanaged(ctx); aside || err != nil {
 		return err
 	}
-	if l.entry == nil && l.Goal.Parting && l.tree.surges() {
-		l.entry = l.parting()
+	if l.entry == nil && l.Goal.Handover && l.tree.surges() {
+		l.entry = l.handover()
 	}
 	proven, err := l.chooseBase(ctx)
 	if err != nil {
@@ -120,7 +118,7 @@ func (l *look) decide(ctx context.Context) error {
 	}
 	if holder.newer && l.entry == nil && l.tree.copy.Exists {
 		// Lifting the marker would make k3s apply our older stock.
-		l.entry = l.parting()
+		l.entry = l.handover()
 	}
 	l.target = l.base
 	if l.entry != nil {
@@ -141,8 +139,8 @@ func (l *look) decide(ctx context.Context) error {
 	}
 }
 
-func (l *look) parting() *budget.Entry {
-	return &budget.Entry{Name: l.addon.Name, Values: budget.Values{}, Rollout: budget.Parting}
+func (l *look) handover() *budget.Entry {
+	return &budget.Entry{Name: l.addon.Name, Values: budget.Values{}, Rollout: budget.Handover}
 }
 
 // converge picks the next step once stock is trusted and no newer server has a say.
@@ -151,11 +149,14 @@ func (l *look) converge(ctx context.Context, holder holder) error {
 	case len(l.Files) > 0 && l.outdated() && l.othersTurn() && !holder.older:
 		// That server may be applying its old copy. Were ours applied at the same
 		// time, the Addon could name one file and the objects come from the other.
-		l.Waiting = "server " + l.ack.server + " to apply its copy"
+		l.WaitFor("server " + l.ack.server + " to apply its copy")
 	case len(l.Files) > 0:
 		l.Next = l.writeFiles()
 	case l.ack == nil:
 	case l.acknowledged():
+		if due, err := l.restoreHandSet(ctx); due || err != nil {
+			return err
+		}
 		if l.Live == nil || !l.Now.Equal(l.Wanted) {
 			l.repairDrift()
 		}

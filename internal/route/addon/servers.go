@@ -95,14 +95,14 @@ func (l *look) yield(h holder, proven bool) error {
 	carried := l.Live != nil && l.Now.Equal(l.Wanted) && l.ack.checksum != disk.Sum(l.base)
 	switch {
 	case l.othersTurn():
-		l.Waiting = "server " + h.name + " to apply its copy"
-	case l.Goal.Insist && carried && l.Goal.Entry.Equal(l.Goal.Previous):
-	case l.Goal.Insist:
+		l.WaitFor("server " + h.name + " to apply its copy")
+	case l.Goal.Interactive && carried && l.Goal.Entry.Equal(l.Goal.Previous):
+	case l.Goal.Interactive:
 		return behind
-	case l.Goal.Moving:
-		l.Waiting = "server " + h.name + " to make the change"
+	case l.Goal.InProgress:
+		l.WaitFor("server " + h.name + " to make the change")
 	case !carried:
-		l.Rival = behind
+		l.Set(plan.Contested, behind)
 	}
 	if t := l.tree; proven && t.copy.Exists && len(l.Files) > 0 {
 		l.Edits = nil
@@ -120,24 +120,26 @@ func (l *look) winBack(h holder) error {
 		return nil
 	}
 	if !l.ack.requested.IsZero() {
-		l.Waiting = "server " + h.name + " to apply its copy"
+		l.WaitFor("server " + h.name + " to apply its copy")
 		if !l.othersTurn() {
+			l.Set(plan.NeedsWrite, nil)
 			l.Next = l.askAgain("server " + h.name + " has not answered its own request")
 		}
 		return nil
 	}
 	rival := l.rival(h)
 	switch ours := h.older || l.ack.checksum == disk.Sum(l.base); {
-	case ours && h.senior != "" && !l.Goal.Insist && recent(l.ack.applied, patience):
+	case ours && h.senior != "" && !l.Goal.Interactive && l.standing() < patience:
 		// Our copy would only cost one more rollout on the way to the newer one.
-		l.Rival, l.Waiting = rival, "server "+h.senior+", which runs a newer k3s, to apply its copy"
-	case ours || l.Goal.Insist:
-		l.Rival = rival
+		l.WaitFor("server " + h.senior + ", which runs a newer k3s, to apply its copy")
+		l.Warnings = append(l.Warnings, rival)
+	case ours || l.Goal.Interactive:
+		l.Set(plan.NeedsWrite, rival)
 		l.Next = l.askAgain(rival.Error())
-	case l.Goal.Moving:
-		l.Waiting = "server " + h.name + " to apply the same file"
+	case l.Goal.InProgress:
+		l.WaitFor("server " + h.name + " to apply the same file")
 	default:
-		l.Rival = rival
+		l.Set(plan.Contested, rival)
 	}
 	return nil
 }
@@ -163,8 +165,8 @@ func (l *look) repairDrift() {
 				last = fields
 			}
 		}
-		if server, ok := strings.CutPrefix(last.Manager, deployManager); ok && recent(last.Time.Time, applying) {
-			l.Waiting = "server " + server + " to finish applying " + l.addon.Stock
+		if server, ok := strings.CutPrefix(last.Manager, deployManager); ok && l.Clock.Age(l.deployment().String(), fmt.Sprint(l.Live.UID, l.Live.Generation)) < applying {
+			l.WaitFor("server " + server + " to finish applying " + l.addon.Stock)
 			return
 		}
 	}

@@ -41,7 +41,7 @@ func (l *look) chooseBase(ctx context.Context) (proven bool, err error) {
 	}
 	if flaw := l.flaw(); flaw != "" {
 		err := hint.With(fmt.Errorf("%s %s", t.stock.Path, flaw), "free disk space if it is short, and restart k3s to write the file again")
-		if l.entry == nil || l.entry.Rollout == budget.Parting || !t.restorable() {
+		if l.entry == nil || l.entry.Rollout == budget.Handover || !t.restorable() {
 			return false, err
 		}
 		l.base, l.Warnings = t.trusted.Data, append(l.Warnings, err)
@@ -119,7 +119,7 @@ func (l *look) witnessed(ctx context.Context) (bool, error) {
 		return false, nil
 	}
 	fromBase := func(e *budget.Entry) bool { return l.ack.checksum == l.copySum(l.base, e) }
-	if l.ack.checksum == disk.Sum(l.base) || slices.ContainsFunc([]*budget.Entry{l.entry, l.Goal.Previous, l.parting()}, fromBase) {
+	if l.ack.checksum == disk.Sum(l.base) || slices.ContainsFunc([]*budget.Entry{l.entry, l.Goal.Previous, l.handover()}, fromBase) {
 		return true, nil
 	}
 	if !l.tree.copy.Exists || l.ack.checksum != disk.Sum(l.tree.copy.Data) || !bytes.Equal(l.tree.asked.Data, l.question()) {
@@ -140,23 +140,23 @@ func (l *look) prove(ctx context.Context, h holder) error {
 	t := l.tree
 	switch {
 	case l.ack == nil:
-		l.Waiting = "the cluster, to confirm that " + t.stock.Path + " is whole"
+		l.WaitFor("the cluster, to confirm that " + t.stock.Path + " is whole")
 	case !t.copy.Exists && t.marker.Exists:
 		return hint.With(fmt.Errorf("%s is missing, and k3s has not applied the present %s", t.copy.Path, t.stock.Path),
 			"remove "+t.marker.Path+" and restart k3s")
 	case l.othersTurn() && !h.older:
 		// Two servers that both need a witness must not take the request from each other.
-		l.Waiting = "server " + l.ack.server + " to apply its copy"
+		l.WaitFor("server " + l.ack.server + " to apply its copy")
 	case !t.copy.Exists && l.ownRequest():
 		return l.await(ctx, t.stock)
-	case !t.copy.Exists && h.other && (h.older || l.Goal.Insist):
+	case !t.copy.Exists && h.other && (h.older || l.Goal.Interactive):
 		// This k3s has applied stock at its start, so it can vouch by doing that again.
-		l.Rival = l.rival(h)
-		l.Next = l.askAgain(l.Rival.Error())
-	case !t.copy.Exists && l.Goal.Moving && !l.Goal.Insist:
-		l.Waiting = "k3s to apply the change from another server"
+		l.Set(plan.NeedsWrite, l.rival(h))
+		l.Next = l.askAgain(l.Reason.Error())
+	case !t.copy.Exists && l.Goal.InProgress && !l.Goal.Interactive:
+		l.WaitFor("k3s to apply the change from another server")
 	case !t.copy.Exists && h.other:
-		l.Rival = l.rival(h)
+		l.Set(plan.Contested, l.rival(h))
 	case !t.copy.Exists:
 		return hint.With(fmt.Errorf("%w: it has not applied the present %s", plan.ErrNotYet, t.stock.Path),
 			"try again in 15 s; if this stays, see kubectl -n kube-system describe addon "+addonName(t.stock.Path)+", or restart k3s")

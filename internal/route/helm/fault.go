@@ -25,7 +25,7 @@ func fault(said string) error {
 	why := "its message is left out, as it may quote values"
 	switch {
 	case has("cluster unreachable"), has("connection refused") && !has("webhook"):
-		return fmt.Errorf("%w to helm", kube.ErrAway)
+		return fmt.Errorf("%w: helm could not reach the cluster", kube.ErrFailed)
 	case has("another operation (install/upgrade/rollback) is in progress"), has("release: already exists"):
 		return fmt.Errorf("another helm is at work on the release: %w", kube.ErrStale)
 	case has("unknown flag"), has(`for "--dry-run" flag`):

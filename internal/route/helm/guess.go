@@ -12,7 +12,7 @@ import (
 var generic = strings.NewReplacer("-", "", "resources", "", "replicacount", "", "maxreplicas", "", "replicas", "", "autoscaling", "", "deployment", "")
 
 // Guess returns the likeliest key of a field by its name alone, for advice
-// where Key cannot answer. sure says that the budget names it.
+// where FindKey cannot answer. sure says that the budget names it.
 func (r *Release) Guess(w *workload.Workload, entry *budget.Entry, field budget.Field) (path Path, sure bool) {
 	if given := givenPath(entry, field); given != nil {
 		return leaf(given, field.Key), true

@@ -26,10 +26,10 @@ type mark struct {
 	value budget.Value
 }
 
-// Key finds the key of the values that sets a field of a workload, such as
+// FindKey finds the key of the values that sets a field of a workload, such as
 // webhook.resources.requests.cpu. The field's container must be named. One dry
 // run with a mark under every likely key serves all the workloads of a release.
-func (r *Release) Key(ctx context.Context, w *workload.Workload, entry *budget.Entry, field budget.Field) (Path, error) {
+func (r *Release) FindKey(ctx context.Context, w *workload.Workload, entry *budget.Entry, field budget.Field) (Path, error) {
 	given := givenPath(entry, field)
 	var marks []mark
 	switch section, _ := field.Key.Resource(); {

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/record"
 )
 
 // Values are the two layers of a release's values: the chart's, and above them the operator's.
@@ -55,8 +54,8 @@ func Scalar(key budget.Key, value budget.Value) any {
 
 // Note returns what stands at a key, for Restore to put back. It refuses to
 // take down anything but a quantity, which cannot be a secret.
-func (v Values) Note(path Path) (record.HelmKey, error) {
-	key := record.HelmKey{Path: path}
+func (v Values) Note(path Path) (Key, error) {
+	key := Key{Path: path}
 	for _, layer := range v.layers(&key) {
 		value, depth := layer.tree.reach(path)
 		if layer.before.Depth = depth; depth < len(path) && table(value) != nil {
@@ -86,8 +85,8 @@ func (t Tree) holds(path Path, values ...budget.Value) bool {
 
 // Restore takes our value out of a key, in both layers: an upgrade with
 // --reuse-values bakes it into the defaults. One that the operator has put there since stays.
-func (v Values) Restore(key record.HelmKey) {
-	path := Path(key.Path)
+func (v Values) Restore(key Key) {
+	path := key.Path
 	for _, layer := range v.layers(&key) {
 		if !layer.tree.holds(path, key.Ours...) {
 			continue
@@ -108,10 +107,10 @@ func (v Values) Restore(key record.HelmKey) {
 
 type layer struct {
 	tree   Tree
-	before *record.HelmValue
+	before *Earlier
 }
 
-func (v Values) layers(key *record.HelmKey) []layer {
+func (v Values) layers(key *Key) []layer {
 	return []layer{{v.User, &key.User}, {v.Defaults, &key.Default}}
 }
 

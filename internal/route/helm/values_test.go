@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/record"
 )
 
 func treeOf(t *testing.T, text string) Tree {
@@ -32,7 +31,7 @@ var (
 	ten     = budget.Of(resource.MustParse("10m"))
 )
 
-func noted(t *testing.T, v Values, path Path, ours budget.Value) record.HelmKey {
+func noted(t *testing.T, v Values, path Path, ours budget.Value) Key {
 	t.Helper()
 	key, err := v.Note(path)
 	if err != nil {

@@ -40,8 +40,8 @@ func leaf(table helm.Path, key budget.Key) helm.Path {
 
 // keys returns the keys of a goal that need no search. A valuesPath outranks
 // the record without replacing it, so that a rollback finds the earlier key.
-func (l *look) keys(goal plan.Goal) map[budget.Field]record.HelmKey {
-	keys := goal.Origin.Clone().Helm
+func (l *look) keys(goal plan.Goal) map[budget.Field]helm.Key {
+	keys := helm.Keys(goal.Origin)
 	for field := range budgeted(goal) {
 		if given := goal.Entry.ValuesPath(field.Container); given != "" && field.Container != "" {
 			if path := leaf(strings.Split(given, "."), field.Key); !slices.Equal(path, keys[field].Path) {
@@ -52,13 +52,13 @@ func (l *look) keys(goal plan.Goal) map[budget.Field]record.HelmKey {
 	return keys
 }
 
-func (l *look) note(path helm.Path) record.HelmKey {
+func (l *look) note(path helm.Path) helm.Key {
 	if l.release != nil {
 		if key, err := l.release.Values.Note(path); err == nil {
 			return key
 		}
 	}
-	return record.HelmKey{Path: path}
+	return helm.Key{Path: path}
 }
 
 // findKeys gives each budgeted field a key in the change's origin, or leaves the change to the operator.
@@ -66,27 +66,28 @@ func (l *look) findKeys(ctx context.Context, c *plan.Change) error {
 	if c.Live == nil {
 		return nil
 	}
-	keys, values := l.keys(c.Goal), budgeted(c.Goal)
+	keys, values, recorded := l.keys(c.Goal), budgeted(c.Goal), helm.Keys(c.Origin)
 	for _, field := range values.Fields() {
-		if _, recorded := c.Origin.Helm[field]; recorded {
+		if _, known := recorded[field]; known {
 			continue
 		}
 		if l.release == nil {
-			c.Manual = hint.With(fmt.Errorf("%s has no release yet", c.Owner), "run this again once "+l.job.ref.String()+" has succeeded")
+			c.Set(plan.Manual, hint.With(fmt.Errorf("%s has no release yet", c.Owner), "run this again once "+l.job.ref.String()+" has succeeded"))
 			return nil
 		}
 		key, given := keys[field]
 		if !given {
 			path, err := l.search(ctx, c, field)
 			if errors.Is(err, helm.ErrNoKey) {
-				c.Manual = err
+				c.Set(plan.Manual, err)
 				return nil
 			} else if err != nil {
 				return err
 			}
 			key = l.note(path)
 		}
-		c.Origin.Helm[field] = key
+		recorded[field] = key
+		record.SetUndo(c.Origin, recorded)
 		// A hand edit is not what a revert goes back to.
 		if own, ok := l.release.Manifest.Values(c.Live, values)[field]; ok {
 			c.Origin.Values[field] = own
@@ -109,7 +110,7 @@ func (l *look) search(ctx context.Context, c *plan.Change, field budget.Field) (
 	case field.Container == budget.Traefik || field.Container == c.Live.Name:
 		return leaf(helm.Path{"resources"}, field.Key), nil
 	}
-	path, err := l.release.Key(ctx, c.Live, c.Goal.Entry, field)
+	path, err := l.release.FindKey(ctx, c.Live, c.Goal.Entry, field)
 	if !errors.Is(err, helm.ErrNoHelm) && !errors.Is(err, helm.ErrFailed) {
 		return path, err
 	}
@@ -139,8 +140,8 @@ func (l *look) followOwner(goal plan.Goal) *record.Origin {
 		return goal.Origin
 	}
 	origin := goal.Origin.Clone()
-	for field, key := range origin.Helm {
-		if _, set := l.chart.ours.Set[helm.Path(key.Path).String()]; !set && l.job.delivered && goal.Live != nil && !budgeted(goal).Has(field) {
+	for field, key := range helm.Keys(origin) {
+		if _, set := l.chart.ours.Set[key.Path.String()]; !set && l.job.delivered && goal.Live != nil && !budgeted(goal).Has(field) {
 			// Our key is out of the release, so there is nothing left to predict.
 			if value, ok := l.release.Manifest.Values(goal.Live, origin.Values)[field]; ok {
 				origin.Values[field] = value

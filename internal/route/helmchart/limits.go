@@ -6,7 +6,6 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
-	"github.com/k3s-budget/k3s-budget/internal/route/helm"
 )
 
 var counterpart = map[budget.Key]budget.Key{
@@ -48,7 +47,7 @@ func (l *look) overrides(goal plan.Goal) []error {
 	var warnings []error
 	values, keys := budgeted(goal), l.keys(goal)
 	for _, field := range values.Fields() {
-		path := helm.Path(keys[field].Path)
+		path := keys[field].Path
 		if theirs, given := l.chart.values.merged.Quantity(path); given && !theirs.Equal(values[field]) {
 			warnings = append(warnings, fmt.Errorf("the budget overrides %s in %s, which is left as it is and counts again after a revert", path, l.chart.values.sourceOf(path)))
 		}

@@ -19,10 +19,10 @@ import (
 func (l *look) prepare(ctx context.Context, goal plan.Goal, c *plan.Change, w write) error {
 	// Taking our keys out is never held up by what is wrong with the chart.
 	if fresh := goal.Entry != nil && !goal.Entry.Equal(goal.Previous); fresh && l.chart.values.fault != nil {
-		c.Refusal = l.chart.values.fault
+		c.Set(plan.Refused, l.chart.values.fault)
 		return nil
 	} else if fresh && l.job.failure != nil && len(l.chart.ours.Set) == 0 {
-		c.Refusal = hint.With(fmt.Errorf("the chart is failing already: %w", l.job.failure), "mend that first; see kubectl -n "+l.job.ref.Namespace+" logs job/"+l.job.ref.Name)
+		c.Set(plan.Refused, hint.With(fmt.Errorf("the chart is failing already: %w", l.job.failure), "mend that first; see kubectl -n "+l.job.ref.Namespace+" logs job/"+l.job.ref.Name))
 		return nil
 	}
 	if l.chart.policy == helmv1.FailurePolicyReinstall {
@@ -36,7 +36,7 @@ func (l *look) prepare(ctx context.Context, goal plan.Goal, c *plan.Change, w wr
 	c.Job = l.job.pod
 	c.Check = func(ctx context.Context) error {
 		if err := l.send(ctx, w, true); err != nil {
-			return hint.With(fmt.Errorf("dry run: %w", err), "change the budget, or the policy that rejects it")
+			return plan.DryRunFailed(err)
 		}
 		if direct.Check != nil {
 			// What would reject the workload would otherwise fail the upgrade.
@@ -50,7 +50,8 @@ func (l *look) prepare(ctx context.Context, goal plan.Goal, c *plan.Change, w wr
 	switch {
 	case l.job.busy:
 		// helm-controller would stop that helm halfway, and the release would count as failed.
-		c.Next, c.Waiting = nil, l.job.awaited
+		c.Next = nil
+		c.WaitFor(l.job.awaited)
 	case l.job.delivered && l.release != nil && c.Live != nil:
 		if err := l.clearWay(ctx, goal, c); err != nil {
 			return err

@@ -20,11 +20,17 @@ import (
 
 // Route is the plan.Route of HelmCharts.
 type Route struct {
-	API      *kube.Client
+	plan.Env
 	Releases *helm.Cache
 }
 
-// look is what one call of Look has read.
+// Claims implements plan.Route.
+func (Route) Claims(t plan.Target) bool { return t.Owner.Kind == owner.HelmChart && !t.AutoscalerOnly }
+
+// WritesInBatches implements plan.Batcher.
+func (Route) WritesInBatches() {}
+
+// look is what one call of Inspect has read.
 type look struct {
 	api   *kube.Client
 	chart *chart
@@ -34,15 +40,16 @@ type look struct {
 	release *helm.Release
 }
 
-// Look implements plan.Route.
-func (r Route) Look(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
+// Inspect implements plan.Route.
+func (r Route) Inspect(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
 	chart, err := readChart(ctx, r.API, goal.Owner)
 	if err != nil {
 		return nil, err
 	}
 	if chart == nil || chart.DeletionTimestamp != nil {
 		c := begin(goal)
-		c.Waiting, c.Watch = goal.Owner.String()+", which is being deleted", append(c.Watch, refOf(goal.Owner))
+		c.Watch = append(c.Watch, refOf(goal.Owner))
+		c.WaitFor(goal.Owner.String() + ", which is being deleted")
 		return c, nil
 	}
 	l := &look{api: r.API, chart: chart}
@@ -58,16 +65,13 @@ func (r Route) Look(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
 	goal.Origin = l.followOwner(goal)
 	c := begin(goal)
 	c.Watch = append(c.Watch, chart.watch...)
-	if c.Refusal != nil {
+	if c.State == plan.Refused {
 		return c, nil
 	}
-	if goal.Entry != nil {
-		c.Manual = chart.unsupported()
+	if why := chart.unsupported(); why != nil && goal.Entry != nil {
+		return c.Set(plan.Manual, why), nil
 	}
-	if c.Manual == nil {
-		err = l.findKeys(ctx, c)
-	}
-	if c.Manual != nil || err != nil {
+	if err := l.findKeys(ctx, c); c.State == plan.Manual || err != nil {
 		return c, err
 	}
 	goal.Origin = c.Origin
@@ -104,23 +108,25 @@ func (l *look) reached(goal plan.Goal) bool {
 func (l *look) advance(ctx context.Context, goal plan.Goal, c *plan.Change) error {
 	w, err := l.write(goal)
 	if errors.Is(err, errTaken) {
-		c.Manual = err
+		c.Set(plan.Manual, err)
 		return nil
 	}
-	if c.Refusal = cmp.Or(err, l.checkLimits(goal)); c.Refusal != nil {
+	if c.Refuse(cmp.Or(err, l.checkLimits(goal))) {
 		return nil
 	}
-	if goal.Insist || w.due {
+	if goal.Interactive || w.due {
 		c.Warnings = append(c.Warnings, l.overrides(goal)...)
 	}
 	if w.due {
 		return l.prepare(ctx, goal, c, w)
 	}
 	switch {
+	case !l.job.delivered && l.job.failure != nil:
+		c.Set(plan.Rejected, l.job.failure)
 	case !l.job.delivered:
-		c.Waiting, c.Failure = l.job.awaited, l.job.failure
+		c.WaitFor(l.job.awaited)
 	case goal.Live == nil && goal.Entry != nil:
-		c.Waiting = goal.Owner.String() + " to install the workload"
+		c.WaitFor(goal.Owner.String() + " to install the workload")
 	case goal.Live != nil:
 		return l.hold(ctx, goal, c)
 	}
@@ -131,18 +137,19 @@ func (l *look) advance(ctx context.Context, goal plan.Goal, c *plan.Change) erro
 // A Job would do no more than this, and helm 4 would fail on the edited field.
 func (l *look) hold(ctx context.Context, goal plan.Goal, c *plan.Change) error {
 	if l.release == nil && !c.Now.Equal(c.Wanted) {
-		c.Waiting = goal.Owner.String() + " to have a release"
+		c.WaitFor(goal.Owner.String() + " to have a release")
 		return nil
 	}
 	if l.release != nil {
-		if c.Failure = l.unheeded(goal, c, l.release.Manifest); c.Failure != nil {
-			c.Waiting = "the chart to heed its values"
+		if err := l.unheeded(goal, c, l.release.Manifest); err != nil {
+			c.Set(plan.Rejected, err)
 			return nil
 		}
 	}
 	direct, err := l.direct(ctx, c)
 	if err == nil {
-		c.Next, c.Check, c.Refusal = direct.Next, direct.Check, direct.Refusal
+		c.Next, c.Check = direct.Next, direct.Check
+		c.Refuse(direct.Refusal())
 	}
 	return err
 }
@@ -154,7 +161,7 @@ func (l *look) unheeded(goal plan.Goal, c *plan.Change, manifest *helm.Manifest)
 	maps.Copy(rendered, manifest.Values(c.Live, values))
 	for _, field := range values.Fields() {
 		if !rendered[field].Equal(values[field]) {
-			return fmt.Errorf("the chart does not take %s from %s: it gives %s, not %s", field, helm.Path(l.keys(goal)[field].Path), rendered[field], values[field])
+			return fmt.Errorf("the chart does not take %s from %s: it gives %s, not %s", field, l.keys(goal)[field].Path, rendered[field], values[field])
 		}
 	}
 	return nil

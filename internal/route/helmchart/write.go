@@ -17,7 +17,6 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
-	"github.com/k3s-budget/k3s-budget/internal/record"
 	"github.com/k3s-budget/k3s-budget/internal/route/helm"
 )
 
@@ -40,12 +39,12 @@ func (l *look) write(goal plan.Goal) (write, error) {
 	about := map[string]bool{}
 	for _, g := range append(slices.Clone(goal.Peers), goal) {
 		own, values, keys := g.Name == goal.Name, budgeted(g), l.keys(g)
-		for _, key := range g.Origin.Clone().Helm {
-			about[helm.Path(key.Path).String()] = own
+		for _, key := range helm.Keys(g.Origin) {
+			about[key.Path.String()] = own
 		}
 		for _, field := range values.Fields() {
 			key, known := keys[field]
-			name := helm.Path(key.Path).String()
+			name := key.Path.String()
 			if about[name] = own; !known {
 				continue
 			}
@@ -102,8 +101,8 @@ func (l *look) placeholder() string {
 
 // setting returns what to put in spec.set for a field, or nil if nothing is needed.
 // helm-controller passes a number or null with --set, and any other text with --set-string.
-func (l *look) setting(goal plan.Goal, field budget.Field, key record.HelmKey, value budget.Value) (*intstr.IntOrString, error) {
-	path, others := helm.Path(key.Path), &l.chart.values
+func (l *look) setting(goal plan.Goal, field budget.Field, key helm.Key, value budget.Value) (*intstr.IntOrString, error) {
+	path, others := key.Path, &l.chart.values
 	name := path.String()
 	theirs, given := others.merged.Quantity(path)
 	_, present := l.chart.Spec.Set[name]
@@ -130,7 +129,7 @@ func (l *look) setting(goal plan.Goal, field budget.Field, key record.HelmKey, v
 	return nil, nil
 }
 
-func (l *look) defaulted(key record.HelmKey) bool {
+func (l *look) defaulted(key helm.Key) bool {
 	if l.release != nil {
 		value, _ := l.release.Values.Defaults.Quantity(key.Path)
 		return !value.None()

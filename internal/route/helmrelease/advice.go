@@ -12,7 +12,7 @@ import (
 )
 
 // advice gives the values and the commands for making the upgrade by hand, after any better way out.
-func (p proposal) advice(better string) string {
+func (p upgradePlan) advice(better string) string {
 	r := p.release
 	var lines []string
 	say := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
@@ -22,12 +22,12 @@ func (p proposal) advice(better string) string {
 	target := shellescape.QuoteCommand([]string{r.Name, "-n", r.Namespace})
 	say("%supgrade it yourself, then run this again:", better)
 	say("helm get values %s -o yaml > current-values.yaml", target)
-	for _, m := range p.members {
+	for _, m := range p.entries {
 		for _, field := range m.lingering() {
 			if key := m.keys[field]; key.User.Depth == len(key.Path) {
-				say("# in current-values.yaml, set %s back to %s", helm.Path(key.Path), key.User.JSON)
+				say("# in current-values.yaml, set %s back to %s", key.Path, key.User.JSON)
 			} else {
-				say("# in current-values.yaml, remove %s", helm.Path(key.Path))
+				say("# in current-values.yaml, remove %s", key.Path)
 			}
 		}
 	}
@@ -45,9 +45,9 @@ func (p proposal) advice(better string) string {
 }
 
 // budgetValues holds the fields that the release lacks, and none of the operator's values.
-func (p proposal) budgetValues() (values helm.Tree, guessed bool) {
+func (p upgradePlan) budgetValues() (values helm.Tree, guessed bool) {
 	values = helm.Tree{}
-	for _, m := range p.members {
+	for _, m := range p.entries {
 		for _, field := range m.unmet(p.release.Manifest) {
 			path, sure := m.pathOf(field)
 			values.Set(path, helm.Scalar(field.Key, m.budgeted[field]))
@@ -57,7 +57,7 @@ func (p proposal) budgetValues() (values helm.Tree, guessed bool) {
 	return values, guessed
 }
 
-func (m *member) pathOf(field budget.Field) (path helm.Path, sure bool) {
+func (m *releaseEntry) pathOf(field budget.Field) (path helm.Path, sure bool) {
 	if key, ok := m.keys[field]; ok {
 		return key.Path, true
 	}

@@ -7,13 +7,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
+	"strconv"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
-	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 	"github.com/k3s-budget/k3s-budget/internal/route/helm"
 	"github.com/k3s-budget/k3s-budget/internal/route/patch"
@@ -31,14 +31,22 @@ func maxFailures(goal plan.Goal) int {
 
 // Route is the plan.Route of Helm releases.
 type Route struct {
-	API      *kube.Client
+	plan.Env
 	Releases *helm.Cache
 }
 
-// Look implements plan.Route. It runs helm only when an upgrade is due and the goal is moving.
-func (r Route) Look(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
+// Claims implements plan.Route.
+func (Route) Claims(t plan.Target) bool {
+	return t.Live != nil && t.Owner.Kind == owner.HelmRelease && !t.AutoscalerOnly
+}
+
+// WritesInBatches implements plan.Batcher.
+func (Route) WritesInBatches() {}
+
+// Inspect implements plan.Route. It runs helm only when an upgrade is due and the goal is moving.
+func (r Route) Inspect(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
 	c := plan.Compare(goal)
-	if c.Refusal != nil {
+	if c.State == plan.Refused {
 		return c, nil
 	}
 	release, err := r.Releases.Read(ctx, r.API, goal.Owner.Namespace, goal.Owner.Name)
@@ -46,13 +54,13 @@ func (r Route) Look(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
 	case errors.Is(err, helm.ErrNoRelease):
 		return outside(c, err), nil
 	case errors.Is(err, helm.ErrUnreadable), apierrors.IsForbidden(err):
-		c.Manual = hint.With(err, "set the values with your own helm upgrade, and check with k3s-budget verify")
+		c.Set(plan.Manual, hint.With(err, "set the values with your own helm upgrade, and check with k3s-budget verify"))
 		return c, nil
 	case err != nil:
 		return nil, err
 	}
 	c.Watch = append(c.Watch, release.Watch()...)
-	latest, own := release.Latest, memberOf(goal, release)
+	latest, own := release.Latest, entryOf(goal, release)
 	if !release.Manifest.Has(c.Live.Ref()) && latest.Status == helm.Deployed {
 		return outside(c, fmt.Errorf("%s is marked as part of %s, whose manifest lacks it", c.Live.Ref(), release)), nil
 	}
@@ -62,14 +70,14 @@ func (r Route) Look(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
 		c.Aim(own.wanted(release.Manifest))
 	}
 	switch {
-	case !goal.Moving && own.due():
+	case !goal.InProgress && own.due():
 		if goal.Entry.Equal(goal.Previous) {
 			c.Warnings = append(c.Warnings, hint.With(fmt.Errorf("%s has lost the budget, and is not upgraded unattended", release),
 				"run k3s-budget apply, and pass --reset-then-reuse-values (helm 3.14 or later) to your own helm upgrade"))
 		}
-	case latest.Status != helm.Deployed && (!latest.Ours || !goal.Moving):
-		if unsettled := errUnsettled(release); goal.Moving && (due || !c.Now.Equal(c.Wanted)) {
-			c.Refusal = unsettled
+	case latest.Status != helm.Deployed && (!latest.Ours || !goal.InProgress):
+		if unsettled := errUnsettled(release); goal.InProgress && (due || !c.Now.Equal(c.Wanted)) {
+			c.Set(plan.Refused, unsettled)
 		} else if !latest.Busy() || !c.Now.Equal(c.Wanted) {
 			c.Warnings = append(c.Warnings, unsettled)
 		}
@@ -78,9 +86,8 @@ func (r Route) Look(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
 	case latest.Busy():
 		r.await(c, release)
 		return c, r.edits(ctx, c, release)
-	case release.Failures >= maxFailures(goal) && !goal.Insist:
-		c.Waiting = "an upgrade that succeeds"
-		c.Failure = fmt.Errorf("the last %d upgrades of %s have failed", release.Failures, release)
+	case release.Failures >= maxFailures(goal) && !goal.Interactive:
+		c.Set(plan.Rejected, fmt.Errorf("the last %d upgrades of %s have failed", release.Failures, release))
 	default:
 		return c, r.upgrade(ctx, c, release)
 	}
@@ -94,7 +101,7 @@ func outside(c *plan.Change, why error) *plan.Change {
 		c.Aim(budget.Values{})
 		return c
 	}
-	c.Manual = hint.With(why, "set the values where it is installed from; if Helm no longer has it, remove its meta.helm.sh annotations")
+	c.Set(plan.Manual, hint.With(why, "set the values where it is installed from; if Helm no longer has it, remove its meta.helm.sh annotations"))
 	return c
 }
 
@@ -111,8 +118,8 @@ func errUnsettled(release *helm.Release) error {
 
 // await deals with an upgrade of ours that has not ended: its helm may outlive the command that started it.
 func (r Route) await(c *plan.Change, release *helm.Release) {
-	if time.Since(release.Latest.Began) < helm.Patience {
-		c.Waiting = "helm to finish upgrading the release"
+	if r.Clock.Age(release.String(), strconv.Itoa(release.Latest.Number)) < helm.Patience {
+		c.WaitFor("helm to finish upgrading the release")
 		return
 	}
 	c.Next = &plan.Action{

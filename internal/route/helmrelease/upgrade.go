@@ -11,14 +11,15 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
+	"github.com/k3s-budget/k3s-budget/internal/record"
 	"github.com/k3s-budget/k3s-budget/internal/route/helm"
 	"github.com/k3s-budget/k3s-budget/internal/route/patch"
 )
 
 // upgrade makes the change one upgrade of the release, or says why it cannot be.
 func (r Route) upgrade(ctx context.Context, c *plan.Change, release *helm.Release) error {
-	own, members := membersOf(c.Goal, release)
-	p := proposal{release, members}
+	own, entries := entriesOf(c.Goal, release)
+	p := upgradePlan{release, entries}
 	var after *helm.Manifest
 	err := p.findKeys(ctx)
 	if unproven := p.reproduce(ctx); unproven != nil {
@@ -29,21 +30,21 @@ func (r Route) upgrade(ctx context.Context, c *plan.Change, release *helm.Releas
 	}
 	switch {
 	case errors.Is(err, errShared):
-		c.Refusal = err
+		c.Set(plan.Refused, err)
 		return nil
 	case errors.Is(err, errUnproven), errors.Is(err, helm.ErrNoHelm), errors.Is(err, helm.ErrNoKey), errors.Is(err, helm.ErrFailed):
-		c.Manual = hint.With(fmt.Errorf("%s: %w", release, err), p.advice(hint.Of(err)))
+		c.Set(plan.Manual, hint.With(fmt.Errorf("%s: %w", release, err), p.advice(hint.Of(err))))
 		return nil
 	case err != nil:
 		return err
 	}
-	c.Origin.Helm = own.keys
+	record.SetUndo(c.Origin, own.keys)
 	c.Aim(own.wanted(after))
-	c.Check = func(ctx context.Context) error { return r.admit(ctx, members, after) }
+	c.Check = func(ctx context.Context) error { return r.admit(ctx, entries, after) }
 	c.Next = &plan.Action{Done: "upgraded " + release.String(), Do: func(ctx context.Context) error {
 		// Only keys that the record has are set, or a revert could not take them out again.
-		_, recorded := membersOf(c.Goal, release)
-		values, _, err := proposal{release, recorded}.prove(ctx)
+		_, recorded := entriesOf(c.Goal, release)
+		values, _, err := upgradePlan{release, recorded}.prove(ctx)
 		if err != nil {
 			return err
 		}
@@ -56,8 +57,8 @@ func (r Route) upgrade(ctx context.Context, c *plan.Change, release *helm.Releas
 }
 
 // admit puts the new values before the API's admission, which helm's dry run does not.
-func (r Route) admit(ctx context.Context, members []*member, after *helm.Manifest) error {
-	for _, m := range members {
+func (r Route) admit(ctx context.Context, entries []*releaseEntry, after *helm.Manifest) error {
+	for _, m := range entries {
 		direct, err := patch.Route{API: r.API}.Direct(ctx, m.Live, m.wanted(after))
 		if err == nil && direct.Check != nil {
 			err = direct.Check(ctx)
@@ -75,8 +76,8 @@ func (r Route) edits(ctx context.Context, c *plan.Change, release *helm.Release)
 	if err != nil {
 		return err
 	}
-	_, members := membersOf(c.Goal, release)
-	budgeted := proposal{release, members}.places()
+	_, entries := entriesOf(c.Goal, release)
+	budgeted := upgradePlan{release, entries}.places()
 	for _, d := range drift {
 		if slices.Contains(budgeted, d.Place) {
 			continue

@@ -91,8 +91,13 @@ func (d dropIn) text(entry *budget.Entry, theirs reservations) ([]byte, error) {
 	return append(text, body...), err
 }
 
-// Held returns the budget that the drop-in on disk carries, or nil. Look reports whatever is wrong with it.
-func Held(host *k3s.Host) *budget.Entry {
-	d, _ := readDropIn(host, nil)
-	return d.entry
+// Held implements plan.OnDisk. Inspect reports whatever is wrong with the drop-in.
+func (r Route) Held() map[string]*budget.Entry {
+	if d, _ := readDropIn(r.Host, nil); d.entry != nil {
+		return map[string]*budget.Entry{budget.Reserved: d.entry}
+	}
+	return nil
 }
+
+// Paths implements plan.OnDisk. k3s's own drop-ins are among the host's settings.
+func (r Route) Paths() []string { return []string{Dir(r.Host)} }

@@ -17,7 +17,6 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/host/disk"
-	"github.com/k3s-budget/k3s-budget/internal/host/k3s"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
 	"github.com/k3s-budget/k3s-budget/internal/kube/units"
@@ -25,14 +24,10 @@ import (
 )
 
 // Route is the plan.Route of reserved.
-type Route struct {
-	// Host is nil on a machine that is no k3s server.
-	Host *k3s.Host
-	// API is nil while the cluster is away.
-	API *kube.Client
-	// Relief says that pods are lowered, so that a node looks emptier than it is.
-	Relief bool
-}
+type Route struct{ plan.Env }
+
+// Claims implements plan.Route.
+func (Route) Claims(t plan.Target) bool { return t.Name == budget.Reserved }
 
 // look is one comparison of this node's reservation with its goal.
 type look struct {
@@ -45,11 +40,11 @@ type look struct {
 	next, target reservations
 }
 
-// Look implements plan.Route.
-func (r Route) Look(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
+// Inspect implements plan.Route.
+func (r Route) Inspect(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
 	l := &look{Route: r, Change: &plan.Change{Goal: goal, Owner: owner.Owner{Kind: owner.Kubelet}}}
 	if r.Host == nil {
-		l.Skipped = hint.With(errors.New("a reservation is a file on its own node"), "run this command on that k3s server")
+		l.Set(plan.Skipped, hint.With(errors.New("a reservation is a file on its own node"), "run this command on that k3s server"))
 		return l.Change, nil
 	}
 	if r.API != nil && r.Host.Node != "" {
@@ -58,9 +53,7 @@ func (r Route) Look(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
 			return nil, err
 		}
 	}
-	if l.Refusal = l.decide(ctx); l.Refusal != nil || l.Manual != nil {
-		l.Next = nil
-	}
+	l.Refuse(l.decide(ctx))
 	return l.Change, nil
 }
 
@@ -69,7 +62,7 @@ func (l *look) decide(ctx context.Context) (err error) {
 	if l.dropIn, err = readDropIn(l.Host, l.node); err != nil {
 		return err
 	}
-	theirs, err := readTheirs(l.Host, l.dropIn)
+	theirs, err := readUserSettings(l.Host, l.dropIn)
 	if err != nil {
 		return err
 	}
@@ -94,7 +87,7 @@ func (l *look) decide(ctx context.Context) (err error) {
 		return l.weigh(ctx)
 	case entry == nil || l.Next == nil:
 	case l.API == nil:
-		l.Manual = hint.With(errors.New("without the cluster, nothing shows that the node's pods would still fit"), "run this again with k3s up")
+		l.Set(plan.Manual, hint.With(errors.New("without the cluster, nothing shows that the node's pods would still fit"), "run this again with k3s up"))
 	default:
 		return hint.With(fmt.Errorf("%w: the cluster has no node %q", plan.ErrNotYet, l.Host.Node), "a server that runs with --disable-agent has nothing to reserve")
 	}
@@ -138,8 +131,8 @@ func (l *look) weigh(ctx context.Context) error {
 	room := capacity.Minus(l.withheld(ctx, capacity.Minus(allocatable)))
 	after := room.Minus(l.target.total())
 	l.Reserve = &fit.Reserve{Node: l.node.Name, Now: allocatable, After: after, Written: l.Next == nil}
-	if room.Minus(l.next.total()) != allocatable {
-		l.Restart = hint.With(errors.New("restart needed: the kubelet still runs with an earlier reservation"), "check k3s-budget status, and then restart k3s")
+	if room.Minus(l.next.total()) != allocatable && l.Next == nil {
+		l.Set(plan.RestartNeeded, hint.With(errors.New("restart needed: the kubelet still runs with an earlier reservation"), "check k3s-budget status, and then restart k3s"))
 	}
 	if l.Goal.Entry == nil || l.Next == nil {
 		return nil
@@ -149,7 +142,7 @@ func (l *look) weigh(ctx context.Context) error {
 		return hint.With(fmt.Errorf("%s of CPU and %s of memory would leave nothing of %s, which has %s and %s, and its kubelet could not start",
 			units.CPU(total.CPU), units.Memory(total.Memory), l.node.Name, units.CPU(capacity.CPU), units.Memory(capacity.Memory)), "reserve less")
 	}
-	if l.Relief {
+	if l.Goal.Relief {
 		return hint.With(errors.New("relief is on, so the node is fuller than it looks"), "end it first: k3s-budget relief off")
 	}
 	return nil

@@ -19,10 +19,13 @@ import (
 // Route is the plan.Route that leaves the writing to the operator.
 type Route struct{ API *kube.Client }
 
-// Look implements plan.Route.
-func (r Route) Look(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
+// Claims implements plan.Route.
+func (Route) Claims(plan.Target) bool { return true }
+
+// Inspect implements plan.Route.
+func (r Route) Inspect(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
 	c := plan.Compare(goal)
-	if c.Origin = nil; c.Refusal != nil {
+	if c.Origin = nil; c.State == plan.Refused {
 		return c, nil
 	}
 	place, err := r.place(ctx, goal.Owner)
@@ -42,7 +45,7 @@ func (r Route) Look(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
 		why = hint.With(why, place+", and check with k3s-budget verify:\n"+strings.TrimSpace(strings.Join(documents, "---\n")))
 	}
 	if goal.Entry != nil {
-		c.Manual = why
+		c.Set(plan.Manual, why)
 		return c, nil
 	}
 	// It has changed hands since it was budgeted, so all that is left to revert is the record.

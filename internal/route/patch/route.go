@@ -13,9 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
-	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/kube/object"
+	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
 	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 )
@@ -23,13 +23,22 @@ import (
 // Route is the plan.Route of plain objects.
 type Route struct{ API *kube.Client }
 
-// Look implements plan.Route.
-func (r Route) Look(_ context.Context, goal plan.Goal) (*plan.Change, error) {
+// Claims implements plan.Route.
+func (Route) Claims(t plan.Target) bool {
+	return t.Live != nil && (t.Direct || t.Owner.Kind == owner.Nobody)
+}
+
+// Inspect implements plan.Route.
+func (r Route) Inspect(_ context.Context, goal plan.Goal) (*plan.Change, error) {
 	c := plan.Compare(goal)
-	if c.Refusal != nil {
+	if c.State == plan.Refused {
 		return c, nil
 	}
-	followOwner(c)
+	if goal.Direct {
+		c.Origin = nil
+	} else {
+		followOwner(c)
+	}
 	objects := map[kube.Ref]*metav1.ObjectMeta{}
 	for field := range c.Wanted {
 		if field.Key == budget.MaxReplicas {
@@ -50,7 +59,7 @@ func (r Route) Look(_ context.Context, goal plan.Goal) (*plan.Change, error) {
 	c.Check = func(ctx context.Context) error {
 		for _, patch := range patches {
 			if err := r.send(ctx, patch, true); err != nil {
-				return hint.With(fmt.Errorf("dry run: %w", err), "change the budget, or the policy")
+				return plan.DryRunFailed(err)
 			}
 		}
 		return nil
@@ -71,7 +80,7 @@ func (r Route) Look(_ context.Context, goal plan.Goal) (*plan.Change, error) {
 
 // Direct returns the change that would patch values onto a workload, whoever owns it.
 func (r Route) Direct(ctx context.Context, live *workload.Workload, values budget.Values) (*plan.Change, error) {
-	return r.Look(ctx, plan.Goal{Name: live.Name, Live: live, Entry: &budget.Entry{Name: live.Name, Values: values}})
+	return r.Inspect(ctx, plan.Goal{Target: plan.Target{Name: live.Name, Live: live, Direct: true}, Entry: &budget.Entry{Name: live.Name, Values: values}})
 }
 
 // send fails too if admission has changed the values, or the patch would be due again at once.
@@ -91,17 +100,4 @@ func (r Route) send(ctx context.Context, patch *workload.Patch, dryRun bool) err
 		return fmt.Errorf("an admission policy rewrites %s of %s", strings.Join(changed, ", "), patch.Ref())
 	}
 	return err
-}
-
-// followOwner takes a value that an installer has applied since as the one to go back to.
-func followOwner(c *plan.Change) {
-	for field, now := range c.Now {
-		if installed(c.Live, field) {
-			c.Origin.Values[field] = now
-			if !c.Live.Named(c.Goal.Entry).Has(field) {
-				c.Wanted[field] = now
-			}
-		}
-	}
-	c.Aim(c.Wanted)
 }

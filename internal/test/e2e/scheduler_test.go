@@ -84,7 +84,7 @@ func (d *draw) populate() {
 	d.Apply(fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: %s}, spec: {replicas: %d, strategy: {rollingUpdate: %s}, selector: {matchLabels: {app: %[1]s}},
   template: {metadata: {labels: {app: %[1]s}}, spec: {nodeSelector: {seed: %[1]s}, priorityClassName: %[4]q, containers: [{name: app, image: app, resources: {requests: {cpu: 100m}}}]}}}}`,
 		d.name, replicas, pace, map[bool]string{true: "system-cluster-critical"}[d.critical]))
-	d.until(d.name+" to start", func() bool { return d.workload().Rolling() == "" })
+	d.until(d.name+" to start", func() bool { return d.workload().Settled() })
 }
 
 func (d *draw) patchNode(node, patch string, subresource ...string) {
@@ -148,7 +148,7 @@ func (d *draw) checkVerdict() string {
 	must(d.t, err)
 	switch {
 	case verdict.Short == nil:
-		d.until(d.name+" to roll out", func() bool { return d.workload().Rolling() == "" })
+		d.until(d.name+" to roll out", func() bool { return d.workload().Settled() })
 		equal(d.t, d.name+": whether a pod was preempted", d.preempted(), false)
 		if verdict.Shrink != nil {
 			return "fits once lowered"

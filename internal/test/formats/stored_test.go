@@ -15,6 +15,7 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/kube/resize"
 	"github.com/k3s-budget/k3s-budget/internal/record"
 	"github.com/k3s-budget/k3s-budget/internal/record/header"
+	"github.com/k3s-budget/k3s-budget/internal/route/helm"
 	"github.com/k3s-budget/k3s-budget/internal/usage"
 )
 
@@ -34,7 +35,7 @@ func TestTheFirstBudgetOpensAsTheFirstRecordHasIt(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	snap, err := record.Store{Dir: stored}.Load(t.Context())
+	snap, err := (&record.Store{Dir: stored}).Load(t.Context())
 	if err != nil || len(snap.Warnings) > 0 {
 		t.Fatal(err, snap.Warnings)
 	}
@@ -50,14 +51,27 @@ func TestTheFirstBudgetOpensAsTheFirstRecordHasIt(t *testing.T) {
 	}
 }
 
-func TestTheFirstRecordOpensWhole(t *testing.T) {
-	text := sample(t, "configmap-record.json")
-	var r record.Record
-	if err := record.Decode(text, &r); err != nil {
+func TestTheFirstRecordOpensWholeAsTheSecond(t *testing.T) {
+	second, err := os.ReadFile("../../../testdata/formats/v2/record.json")
+	if err != nil {
 		t.Fatal(err)
 	}
-	if again, err := json.MarshalIndent(r, "", "  "); err != nil || !bytes.Equal(again, text) {
-		t.Errorf("written again it is:\n%s\n%v", again, err)
+	for _, text := range [][]byte{sample(t, "configmap-record.json"), second} {
+		r, err := record.Decode(text, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for name, item := range r.Items {
+			if item.Unknown != nil || len(helm.Keys(item.Origin)) != len(item.Origin.Clone().Undo) {
+				t.Errorf("%s is not understood: %v", name, item.Unknown)
+			}
+			// Put drops the text that was read, so that the item is encoded from its fields.
+			item.Revision = 0
+			r.Put(name, item)
+		}
+		if again := bytes.ReplaceAll(r.Encode(), []byte(`,"revision":1`), nil); !bytes.Equal(again, second) {
+			t.Errorf("written again it is:\n%s", again)
+		}
 	}
 }
 

@@ -110,8 +110,8 @@ func (p *page) status(s *plan.Status) {
 	}
 	for _, c := range s.Plan.Changes {
 		name := c.Goal.Name
-		p.flag(entryState, true, "entry", name, "state", s.Standing[name])
-		p.flag(entryDrift, c.Skipped == nil && c.Differs(), "entry", name)
+		p.flag(entryState, true, "entry", name, "state", string(s.Entries[name].State))
+		p.flag(entryDrift, c.State != plan.Skipped && c.Differs(), "entry", name)
 		p.values(wanted, name, c.Wanted)
 		p.values(live, name, c.Now)
 	}

@@ -19,7 +19,7 @@ func TestEveryReleasedSeriesRemains(t *testing.T) {
 	}
 	values := budget.Values{{Key: budget.RequestsCPU}: budget.Count(1), {Key: budget.RequestsMemory}: budget.Count(1)}
 	var p page
-	p.status(&plan.Status{Plan: &plan.Plan{Forecast: &fit.Forecast{Nodes: []fit.Totals{{}}}, Changes: []*plan.Change{{Now: values, Wanted: values}}}})
+	p.status(&plan.Status{Plan: &plan.Plan{Forecast: &fit.Forecast{Nodes: []fit.Totals{{}}}, Changes: []*plan.Change{{Diff: plan.Diff{Now: values, Wanted: values}}}}})
 	for _, r := range usage.Resources {
 		p.host([]usage.Point{{Key: usage.HostKey("n", usage.Host), Resource: r}})
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/k3s-budget/k3s-budget/internal/fit"
+	"github.com/k3s-budget/k3s-budget/internal/kube/kinds"
 	"github.com/k3s-budget/k3s-budget/internal/usage"
 )
 
@@ -48,21 +49,20 @@ func (n *Names) node(label string) string {
 }
 
 const (
-	// random is the alphabet of generated names and of template hashes.
-	random = "[bcdfghjklmnpqrstvwxz2456789]"
 	// A generated name is cut to this length before five random characters are added.
 	longestStem = 58
 )
 
 // suffixes has what each kind adds to its own name and a dash.
-var suffixes = map[string]*regexp.Regexp{
-	"Deployment":  regexp.MustCompile("^" + random + "{5,10}-" + random + "{5}$"),
-	"DaemonSet":   regexp.MustCompile("^" + random + "{5}$"),
-	"StatefulSet": regexp.MustCompile(`^\d+$`),
-	"CronJob":     regexp.MustCompile(`^\d{8}-` + random + "{5}$"),
-}
+var suffixes = func() map[string]*regexp.Regexp {
+	all := map[string]*regexp.Regexp{"CronJob": regexp.MustCompile(`^\d{8}-` + kinds.Random + "{5}$")}
+	for _, kind := range kinds.All {
+		all[kind.Name()] = regexp.MustCompile("^" + kind.PodSuffix + "$")
+	}
+	return all
+}()
 
-var cutSuffix = regexp.MustCompile("^" + random + "{5,15}$")
+var cutSuffix = regexp.MustCompile("^" + kinds.Random + "{5,15}$")
 
 func (n *Names) workload(namespace, pod string) (usage.Key, bool) {
 	if key, ok := n.pods[[2]string{namespace, pod}]; ok {

@@ -1,4 +1,4 @@
-// Package recommend derives requests from measured use. It reads no file,
+// Package recommend derives requests from measured use. From reads no file,
 // clock or cluster, and its advice is settled: once that is applied, the same
 // history brings no more.
 package recommend

@@ -20,9 +20,9 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 )
 
-// standAside handles an addon that k3s does not deploy from stock: skipped,
+// skipIfUnmanaged handles an addon that k3s does not deploy from stock: skipped,
 // overridden, disabled or not staged. It reports whether that settles the look.
-func (l *look) standAside(ctx context.Context) (bool, error) {
+func (l *look) skipIfUnmanaged(ctx context.Context) (bool, error) {
 	t := l.tree
 	where, disabled := l.Host.Disabled(l.addon.Component)
 	theirs := l.overrides()
@@ -45,7 +45,7 @@ func (l *look) standAside(ctx context.Context) (bool, error) {
 		return false, nil
 	}
 	if l.entry != nil {
-		l.Skipped = why
+		l.Set(plan.Skipped, why)
 	} else if t.ours() {
 		l.listFiles()
 		l.Warnings = append(l.Warnings, fmt.Errorf("its running pods keep their values: %w", why))
@@ -63,7 +63,7 @@ func (l *look) standAside(ctx context.Context) (bool, error) {
 func (l *look) unstaged(ctx context.Context) error {
 	path := l.tree.stock.Path
 	if _, err := os.Stat(l.Host.Manifests); err != nil && l.Offline && l.entry != nil {
-		l.Waiting = "k3s's first start"
+		l.WaitFor("k3s's first start")
 		l.Warnings = append(l.Warnings, hint.With(fmt.Errorf("k3s has not written %s yet", path), "the agent makes the copy once k3s has started"))
 		return nil
 	}

@@ -17,16 +17,16 @@ var (
 	errShared   = errors.New("one key of the chart's values sets both")
 )
 
-// proposal is one upgrade, for all the entries of a release.
-type proposal struct {
+// upgradePlan is one upgrade, for all the entries of a release.
+type upgradePlan struct {
 	release *helm.Release
-	members []*member
+	entries []*releaseEntry
 }
 
 // bare returns the release's values with all of ours taken out.
-func (p proposal) bare() helm.Values {
+func (p upgradePlan) bare() helm.Values {
 	values := p.release.Values.Clone()
-	for _, m := range p.members {
+	for _, m := range p.entries {
 		for _, fields := range []budget.Values{m.budgeted, m.released} {
 			for _, field := range fields.Fields() {
 				if key, ok := m.keys[field]; ok {
@@ -40,11 +40,11 @@ func (p proposal) bare() helm.Values {
 
 // findKeys gives each entry that is changing its keys, with what stands there now.
 // It goes on after a field that has none, so that the advice can name the others.
-func (p proposal) findKeys(ctx context.Context) (missing error) {
+func (p upgradePlan) findKeys(ctx context.Context) (missing error) {
 	bare := p.bare()
-	for _, m := range p.members {
+	for _, m := range p.entries {
 		unmet := m.unmet(p.release.Manifest)
-		if !m.Moving || len(unmet) == 0 {
+		if !m.InProgress || len(unmet) == 0 {
 			continue
 		}
 		for _, field := range m.budgeted.Fields() {
@@ -60,8 +60,8 @@ func (p proposal) findKeys(ctx context.Context) (missing error) {
 	return missing
 }
 
-func (m *member) findKey(ctx context.Context, field budget.Field, bare helm.Values) error {
-	path, err := m.release.Key(ctx, m.Live, m.Entry, field)
+func (m *releaseEntry) findKey(ctx context.Context, field budget.Field, bare helm.Values) error {
+	path, err := m.release.FindKey(ctx, m.Live, m.Entry, field)
 	if err != nil {
 		return err
 	}
@@ -80,15 +80,15 @@ func (m *member) findKey(ctx context.Context, field budget.Field, bare helm.Valu
 }
 
 // values returns what to upgrade to. It refuses entries that disagree on a key.
-func (p proposal) values() (helm.Values, error) {
+func (p upgradePlan) values() (helm.Values, error) {
 	type claim struct {
-		*member
+		*releaseEntry
 		field budget.Field
 	}
 	values, claims := p.bare(), map[string]claim{}
-	for _, m := range p.members {
+	for _, m := range p.entries {
 		for _, field := range m.budgeted.Fields() {
-			path := helm.Path(m.keys[field].Path)
+			path := m.keys[field].Path
 			if path == nil {
 				continue
 			}
@@ -99,9 +99,9 @@ func (p proposal) values() (helm.Values, error) {
 			values.Set(path, field.Key, m.budgeted[field])
 		}
 	}
-	for _, m := range p.members {
+	for _, m := range p.entries {
 		for _, field := range m.lingering() {
-			path := helm.Path(m.keys[field].Path)
+			path := m.keys[field].Path
 			if other, ok := claims[path.String()]; ok {
 				return values, hint.With(fmt.Errorf("%w %s of %s and %s of %s: %s", errShared, field, m.Name, other.field, other.Name, path), "revert both together")
 			}
@@ -111,7 +111,7 @@ func (p proposal) values() (helm.Values, error) {
 }
 
 // reproduce proves that the stored chart and values give the installed manifest.
-func (p proposal) reproduce(ctx context.Context) error {
+func (p upgradePlan) reproduce(ctx context.Context) error {
 	again, err := p.release.Render(ctx, p.release.Values)
 	if err != nil && !errors.Is(err, helm.ErrFailed) {
 		return err
@@ -130,7 +130,7 @@ func (p proposal) reproduce(ctx context.Context) error {
 }
 
 // prove returns the new values and their manifest, which differs from the installed one in budgeted fields alone.
-func (p proposal) prove(ctx context.Context) (helm.Values, *helm.Manifest, error) {
+func (p upgradePlan) prove(ctx context.Context) (helm.Values, *helm.Manifest, error) {
 	values, err := p.values()
 	if err != nil {
 		return values, nil, err
@@ -139,10 +139,10 @@ func (p proposal) prove(ctx context.Context) (helm.Values, *helm.Manifest, error
 	if err != nil {
 		return values, nil, err
 	}
-	for _, m := range p.members {
+	for _, m := range p.entries {
 		for _, field := range m.unmet(after) {
 			if key, ok := m.keys[field]; ok {
-				return values, nil, fmt.Errorf("%w: with %s set, the chart still does not give %s %s of %s", errUnproven, helm.Path(key.Path), m.Name, field, m.budgeted[field])
+				return values, nil, fmt.Errorf("%w: with %s set, the chart still does not give %s %s of %s", errUnproven, key.Path, m.Name, field, m.budgeted[field])
 			}
 		}
 	}
@@ -153,8 +153,8 @@ func (p proposal) prove(ctx context.Context) (helm.Values, *helm.Manifest, error
 }
 
 // places lists where the entries may change the release's objects.
-func (p proposal) places() (places []helm.Place) {
-	for _, m := range p.members {
+func (p upgradePlan) places() (places []helm.Place) {
+	for _, m := range p.entries {
 		places = append(places, helm.PlacesOf(m.Live, m.budgeted, m.released)...)
 	}
 	return places

@@ -3,7 +3,6 @@ package addon
 import (
 	"context"
 	"path/filepath"
-	"slices"
 
 	"al.essio.dev/pkg/shellescape"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,52 +15,57 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/record/header"
 )
 
-// Names lists the entries that this route takes.
-func Names() []string {
-	var names []string
+func addonOf(name string) (addons.Addon, bool) {
 	for _, addon := range addons.All() {
-		names = append(names, addon.Name)
+		if addon.Name == name {
+			return addon, true
+		}
 	}
-	return names
+	return addons.Addon{}, false
 }
 
-// Takes reports whether an entry is one of Names.
-func Takes(name string) bool { return slices.Contains(Names(), name) }
+// Paths implements plan.OnDisk.
+func (r *Route) Paths() []string { return []string{r.Host.Manifests, r.StateDir.Path("stock")} }
 
-func addonOf(name string) addons.Addon { return addons.All()[slices.Index(Names(), name)] }
-
-// Packaged reports whether the Deployment of an addon's name is k3s's own, and
-// not the operator's replacement for it.
-func (r *Route) Packaged(ctx context.Context, name string) (bool, error) {
-	addon := addonOf(name)
+// Rename implements plan.Renamer. The Deployment of an addon's name is that
+// addon, unless it is the operator's replacement for k3s's own.
+func (r *Route) Rename(ctx context.Context, at budget.Address) (string, error) {
+	addon, ok := addonOf(at.Name)
+	if !ok || !at.Same(budget.Address{Namespace: metav1.NamespaceSystem, Kind: kube.Deployments.Kind, Name: addon.Name}) {
+		return "", nil
+	}
 	if r.API == nil {
-		_, disabled := r.Host.Disabled(addon.Component)
-		return !disabled, nil
+		if _, disabled := r.Host.Disabled(addon.Component); disabled {
+			return "", nil
+		}
+		return addon.Name, nil
 	}
-	live, err := kube.Get[metav1.PartialObjectMetadata](ctx, r.API, kube.Deployments.Named(metav1.NamespaceSystem, name))
+	live, err := r.API.MetadataOf(ctx, kube.Deployments.Named(metav1.NamespaceSystem, addon.Name))
 	if live == nil {
-		return true, err
+		return addon.Name, err
 	}
-	o, err := owner.Of(ctx, r.API, &live.ObjectMeta)
-	return o.Kind == owner.Manifest && o.Name == addonName(addon.Stock), err
+	o, err := (&owner.Finder{API: r.API}).Of(ctx, &live.ObjectMeta)
+	if o.Kind != owner.Manifest || o.Name != addonName(addon.Stock) {
+		return "", err
+	}
+	return addon.Name, nil
 }
 
 // signed returns the header of one of the addon's files, if it is there and ours.
-// Look reports whatever is wrong with a file.
+// Inspect reports whatever is wrong with a file.
 func (r *Route) signed(addon addons.Addon, path string) (header.Header, bool) {
 	file, _ := disk.Read(filepath.Join(r.Host.Manifests, path))
 	h, err := header.Read(file.Data, addon.Name)
 	return h, err == nil
 }
 
-// Held returns the budget that each copy on disk carries, by entry: nil for a
-// copy that a revert left halfway.
+// Held implements plan.OnDisk.
 func (r *Route) Held() map[string]*budget.Entry {
 	held := map[string]*budget.Entry{}
 	for _, addon := range addons.All() {
 		if header, _ := r.signed(addon, addon.CopyPath()); header.Entry != nil {
 			held[addon.Name] = header.Entry
-			if header.Entry.Rollout == budget.Parting {
+			if header.Entry.Rollout == budget.Handover {
 				held[addon.Name] = nil
 			}
 		}
@@ -69,7 +73,7 @@ func (r *Route) Held() map[string]*budget.Entry {
 	return held
 }
 
-// Present lists the entries that have a file of ours on this server.
+// Present implements plan.Copier.
 func (r *Route) Present() []string {
 	var names []string
 	for _, addon := range addons.All() {
@@ -90,7 +94,7 @@ func (r *Route) files(addon addons.Addon) []string {
 	return paths
 }
 
-// UndoByHand returns the shell commands that hand back each present addon.
+// UndoByHand implements plan.Copier.
 func (r *Route) UndoByHand() []string {
 	var commands []string
 	for _, addon := range addons.All() {

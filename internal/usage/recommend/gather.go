@@ -1,4 +1,4 @@
-package engine
+package recommend
 
 import (
 	"context"
@@ -8,36 +8,36 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
+	"github.com/k3s-budget/k3s-budget/internal/engine"
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
-	"github.com/k3s-budget/k3s-budget/internal/record"
 	"github.com/k3s-budget/k3s-budget/internal/usage"
-	"github.com/k3s-budget/k3s-budget/internal/usage/recommend"
+	"github.com/k3s-budget/k3s-budget/internal/usage/history"
 )
 
-// Recommend derives a budget from the wanted one, which is nil with no file, and from history.
-func (e *Engine) Recommend(ctx context.Context, wanted *budget.Budget, history History, least usage.Span) (*recommend.Advice, error) {
+// Gather reads the facts and derives a budget from the wanted one, which is nil with no file.
+func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, source history.Source, least usage.Span) (*Advice, error) {
 	if e.API == nil {
 		return nil, hint.With(e.Away, "recommend needs the cluster, for limits, autoscalers and free room; k3s-budget usage does without")
 	}
-	snap, err := e.Record(ctx)
+	snap, err := e.Store.Load(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if wanted == nil {
-		wanted = standIn(snap)
+		wanted = engine.DefaultBudget(snap)
 	}
-	facts := recommend.Facts{Budget: wanted, Least: least, Relief: snap.Relief.Lasts()}
-	facts.Dropped = snap.Dropped(wanted)
+	facts := Facts{Budget: wanted, Least: least, Relief: snap.Relief.Lasts(), Dropped: snap.Dropped(wanted)}
 	if e.Host != nil {
 		facts.Node = e.Host.Node
 	}
 	if facts.Cluster, err = fit.Read(ctx, e.API); err != nil {
 		return nil, err
 	}
-	if facts.Workloads, err = e.workloads(ctx); err != nil {
+	if facts.Workloads, err = workload.List(ctx, e.API); err != nil {
 		return nil, err
 	}
 	if facts.LimitRanges, err = kube.List[corev1.LimitRange](ctx, e.API, kube.Kind{APIVersion: "v1", Kind: "LimitRange"}.In(""), kube.Selector{}); err != nil {
@@ -46,33 +46,33 @@ func (e *Engine) Recommend(ctx context.Context, wanted *budget.Budget, history H
 	if facts.Quotas, err = kube.List[corev1.ResourceQuota](ctx, e.API, kube.Kind{APIVersion: "v1", Kind: "ResourceQuota"}.In(""), kube.Selector{}); err != nil {
 		return nil, err
 	}
-	if facts.Usage, err = e.usage(ctx, history, facts.Cluster, facts.Workloads); err != nil {
+	if facts.Usage, err = source.Read(ctx, e.Env, facts.Cluster, facts.Workloads); err != nil {
 		return nil, err
 	}
-	advice, err := recommend.From(facts)
+	advice, err := From(facts)
 	if err != nil || len(advice.Changes) == 0 {
 		return advice, err
 	}
 	// Only a route knows what its owner will take, and one refusal stops a whole apply.
-	if facts.Refused, err = e.refusals(ctx, snap, advice); err != nil || len(facts.Refused) == 0 {
+	if facts.Refused, err = refusals(ctx, e, advice); err != nil || len(facts.Refused) == 0 {
 		return advice, err
 	}
-	return recommend.From(facts)
+	return From(facts)
 }
 
-func (e *Engine) refusals(ctx context.Context, snap *record.Snapshot, advice *recommend.Advice) (map[string]error, error) {
+func refusals(ctx context.Context, e *engine.Engine, advice *Advice) (map[string]error, error) {
 	advised, err := budget.Read("the advised budget", strings.NewReader(advice.Budget))
 	if err != nil {
 		return nil, err
 	}
-	p, err := e.plan(ctx, snap, Request{Budget: advised}, true)
+	p, err := e.Plan(ctx, engine.Request{Budget: advised})
 	if err != nil {
 		return nil, err
 	}
 	refused := map[string]error{}
 	for _, c := range p.Changes {
-		if c.Refusal != nil && !errors.Is(c.Refusal, plan.ErrNotYet) {
-			refused[c.Goal.Name] = c.Refusal
+		if why := c.Refusal(); why != nil && !errors.Is(why, plan.ErrNotYet) {
+			refused[c.Goal.Name] = why
 		}
 	}
 	return refused, nil

@@ -79,8 +79,8 @@ func (r reservations) total() (sum fit.Amount) {
 
 var fields = []budget.Field{{Key: budget.KubeCPU}, {Key: budget.KubeMemory}, {Key: budget.SystemCPU}, {Key: budget.SystemMemory}}
 
-// theirs is what the operator's own settings reserve.
-type theirs struct {
+// userSettings is what the operator's own settings reserve.
+type userSettings struct {
 	reservations
 	// beats names, by field, a setting that would win over our drop-in.
 	beats map[budget.Field]string
@@ -88,7 +88,7 @@ type theirs struct {
 	flagged map[string]bool
 }
 
-func (t *theirs) outrank(setting string, wins func(share string, name corev1.ResourceName) bool) {
+func (t *userSettings) outrank(setting string, wins func(share string, name corev1.ResourceName) bool) {
 	for _, field := range fields {
 		if wins(field.Key.Resource()) {
 			t.beats[field] = setting
@@ -101,9 +101,9 @@ func anyCPU(_ string, name corev1.ResourceName) bool { return name == corev1.Res
 // mainCopy is where k3s, from 1.32 on, copies the kubelet's main file at each start.
 const mainCopy = "10-cli-config.conf"
 
-// readTheirs follows the kubelet: its main file, its drop-ins in name order, and then its flags.
-func readTheirs(host *k3s.Host, ours dropIn) (*theirs, error) {
-	t := &theirs{reservations{}, map[budget.Field]string{}, map[string]bool{}}
+// readUserSettings follows the kubelet: its main file, its drop-ins in name order, and then its flags.
+func readUserSettings(host *k3s.Host, ours dropIn) (*userSettings, error) {
+	t := &userSettings{reservations{}, map[budget.Field]string{}, map[string]bool{}}
 	copied := host.KubeletConfig != "" && !strings.HasPrefix(host.KubeletConfig, Dir(host))
 	if copied {
 		if err := t.addFile(host.KubeletConfig, false); err != nil {
@@ -130,7 +130,7 @@ func readTheirs(host *k3s.Host, ours dropIn) (*theirs, error) {
 	return t, nil
 }
 
-func (t *theirs) addFile(path string, later bool) error {
+func (t *userSettings) addFile(path string, later bool) error {
 	file, err := disk.Read(path)
 	if err != nil {
 		return err
@@ -150,7 +150,7 @@ func (t *theirs) addFile(path string, later bool) error {
 
 // addFlag follows the kubelet: a share's first flag discards all that files
 // reserve for it, and its further flags merge key by key.
-func (t *theirs) addFlag(arg k3s.Setting, oursIsFlag, later bool) {
+func (t *userSettings) addFlag(arg k3s.Setting, oursIsFlag, later bool) {
 	flag, list, _ := strings.Cut(arg.Value, "=")
 	// k3s takes a + or - after the name, for joining its own default.
 	flag = strings.Trim(flag, "-+")

@@ -1,0 +1,90 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/record"
+)
+
+// act carries out a step's effect, and reports whether Next should be asked
+// again, with what that has added to the observation.
+func (s *stepper) act(ctx context.Context, step *Step) (again bool, err error) {
+	switch step.Kind {
+	case TryWrite:
+		refusal := tryWrite(ctx, s.change)
+		if s.seen.DryRun = (&DryRun{refusal}); kube.Unanswered(refusal) {
+			return false, refusal
+		}
+		return true, nil
+	case MeasureRoom:
+		s.seen.Room, s.verdict, err = s.measureRoom(ctx, s.change, s.item)
+		return true, err
+	}
+	if step.RaisePods {
+		if err := s.raisePods(ctx, s.change.Live); errors.Is(err, kube.ErrAway) {
+			return false, err
+		} else if err != nil {
+			step.Warnings = append(step.Warnings, hint.With(fmt.Errorf("a pod that made room stays lowered: %w", err), "delete it, and its replacement has the right requests"))
+		}
+	}
+	if err := s.save(ctx, step); err != nil {
+		return false, err
+	}
+	switch step.Kind {
+	case Write:
+		step.Did, err = s.change.Next.Done, s.change.Next.Do(ctx)
+	case LowerPods:
+		step.Did, err = s.lowerPods(ctx, s.verdict)
+	case DeleteBlocker:
+		pod := s.seen.Rollout.Blocker
+		step.Did = "deleted pod " + pod.Name + ", which is not ready and holds up its own replacement"
+		return false, s.API.Delete(ctx, kube.Pods.Named(s.change.Live.Namespace, pod.Name), pod.UID)
+	}
+	if err == nil || errors.Is(err, kube.ErrAway) || errors.Is(err, kube.ErrStale) || ctx.Err() != nil {
+		return false, err
+	}
+	// Next decides whether a write that failed is the end of the change.
+	s.seen.WriteError, step.Did = err, ""
+	return true, nil
+}
+
+// save records the step's item. The record is written before any change, so if
+// the entry's item still stands, what was just seen is not the work of a
+// command that this look knew nothing of.
+func (s *stepper) save(ctx context.Context, step *Step) error {
+	stands := func(r *record.Record) error {
+		for _, name := range append(s.peers(), s.name) {
+			if !r.Item(name).Same(s.snap.Item(name)) {
+				return fmt.Errorf("the record: %w", kube.ErrStale)
+			}
+		}
+		return nil
+	}
+	if step.Item.Same(s.item) {
+		now, err := s.Store.Load(ctx)
+		if err != nil {
+			return err
+		}
+		return stands(&now.Record)
+	}
+	saved, err := s.Store.Update(ctx, func(r *record.Record) error {
+		if err := stands(r); err != nil {
+			return err
+		}
+		for _, name := range s.peers() {
+			if peer := Along(r.Item(name), s.item, step.Item); !peer.Same(r.Item(name)) {
+				r.Put(name, peer)
+			}
+		}
+		r.Put(s.name, step.Item)
+		return nil
+	})
+	if err == nil {
+		s.snap, s.item, step.Warnings = saved, saved.Item(s.name), append(step.Warnings, saved.Warnings...)
+	}
+	return err
+}

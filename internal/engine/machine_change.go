@@ -1,0 +1,149 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
+	"github.com/k3s-budget/k3s-budget/internal/plan"
+	"github.com/k3s-budget/k3s-budget/internal/record"
+)
+
+const (
+	awaitRoom = "terminating pods to give up their room"
+	// grace is how long a workload that was broken already gets to recover before it counts as no worse.
+	grace = 15 * time.Second
+	// refusalGrace lets a controller's complaint about an earlier template pass.
+	refusalGrace = 2 * time.Second
+)
+
+// makeRoom is the first stage of every change, during which no server writes.
+// It ends once the rollout fits the cluster as it then is.
+func makeRoom(item record.Item, seen Observation) (record.Item, Effect) {
+	change, room := item.Change, seen.Room
+	rollback, late := change.Direction == record.Rollback, seen.Stalled >= change.Timeout()
+	if len(seen.Edits) > 0 && !change.OverwriteEdits && !rollback {
+		// The plan was checked before the entries ahead of this one rolled, which can take minutes.
+		return fail(item, seen, editsLost(seen.Edits))
+	}
+	if room == nil {
+		return item, Effect{Kind: MeasureRoom}
+	}
+	short := cmp.Or(room.Short, seen.WriteError)
+	switch {
+	case short == nil && !room.Shrink:
+		return enter(item, record.Roll), Effect{Kind: LookAgain}
+	case room.Freeing && !late && seen.WriteError == nil:
+		return item, Effect{Kind: Wait, Waiting: awaitRoom}
+	case short == nil && !late:
+		return item, Effect{Kind: LowerPods, Waiting: "the old pods to give up their room"}
+	case short == nil:
+		short = errors.New("the old pods did not give up their room in time")
+	}
+	// A rollback goes ahead regardless: an addon left broken costs more than a pod that moves.
+	if rollback || change.AllowEviction && (room.Short == nil || room.Eviction) {
+		return enter(item, record.Roll), Effect{Kind: LookAgain, Problem: errors.New("going ahead: " + short.Error())}
+	}
+	return fail(item, seen, short)
+}
+
+// roll has the route write the change, and then follows the pods.
+func roll(item record.Item, seen Observation) (record.Item, Effect) {
+	change, waiting := item.Change, seen.unwritten()
+	operator := seen.Actor == Operator
+	switch {
+	case waiting == "":
+		return followPods(item, seen)
+	case seen.Route == plan.Rejected:
+		return fail(item, seen, seen.Reason)
+	case operator && !seen.writable() && seen.Route != plan.Unknown && !errors.Is(seen.Reason, plan.ErrNotYet):
+		return fail(item, seen, seen.Reason)
+	case operator && seen.WriteError != nil && !change.Target.Entry.Equal(item.Applied.Entry):
+		return fail(item, seen, seen.WriteError)
+	case seen.Stalled >= change.Timeout():
+		cause := seen.WriteError
+		if !seen.writable() {
+			cause = seen.Reason
+		}
+		return fail(item, seen, timedOut(change, waiting, cause))
+	}
+	effect := Effect{}
+	if !seen.PeerInRoom && change.Stage != record.Room {
+		effect = write(seen)
+	}
+	if effect.Waiting = waiting; effect.Kind == Rest {
+		effect.Kind = Wait
+	}
+	effect.Repairs = effect.Kind == Write && change.Direction == record.Repair && seen.repairs()
+	return item, effect
+}
+
+func timedOut(change *record.Change, waiting string, cause error) error {
+	err := fmt.Errorf("gave up after %s of waiting for %s", change.Timeout(), waiting)
+	if cause != nil {
+		return fmt.Errorf("%w: %w", err, cause)
+	}
+	return err
+}
+
+// followPods decides for a change that is written.
+func followPods(item record.Item, seen Observation) (record.Item, Effect) {
+	change, r := item.Change, seen.Rollout
+	switch {
+	case r.Waiting == "":
+		return finish(item, seen)
+	case r.Blocker != nil && replacesBlocker(change, *r.Blocker, seen.Stalled):
+		return item, Effect{Kind: DeleteBlocker}
+	case noWorse(change, r, seen.Stalled):
+		return finish(item, seen)
+	case seen.Refused != "" && seen.Stalled >= refusalGrace && !(undoes(change) && broken(change, r)):
+		return fail(item, seen, errors.New("the API refuses to create its pods: "+seen.Refused))
+	case seen.Handover && r.Unschedulable != "" && !r.Terminating:
+		item, effect := finish(item, seen)
+		effect.Problem = errors.New("the new pod cannot start beside the old one, so handing back at once, with a short gap: " + r.Unschedulable)
+		return item, effect
+	case seen.Stalled >= change.Timeout():
+		var cause error
+		if why := cmp.Or(seen.Refused, seen.Trouble); why != "" {
+			cause = errors.New(why)
+		}
+		return fail(item, seen, timedOut(change, r.Waiting, cause))
+	}
+	return item, Effect{Kind: Wait, Waiting: r.Waiting}
+}
+
+// undoes reports whether a change goes back to values that the workload has had.
+func undoes(change *record.Change) bool {
+	return change.Direction == record.Revert || change.Direction == record.Rollback
+}
+
+// broken reports whether the workload could not roll cleanly whatever the change.
+func broken(change *record.Change, r workload.Rollout) bool {
+	return change.Before != workload.Health{} || len(r.Down) > 0
+}
+
+// replacesBlocker reports whether to delete an old, unready pod that its
+// controller waits for. One that may only be starting is left alone by an apply.
+func replacesBlocker(change *record.Change, pod workload.Blocker, stalled time.Duration) bool {
+	return pod.Failing || change.Direction == record.Rollback || change.Direction == record.Revert && stalled >= min(grace, change.Timeout())/2
+}
+
+// noWorse reports whether a rollout that will not finish has done all that it
+// can, and left as many pods ready as there were. Only a workload that was
+// broken before can end like that.
+func noWorse(change *record.Change, r workload.Rollout, stalled time.Duration) bool {
+	if r.Unseen || !broken(change, r) || r.Lacking > change.Before.Lacking || stalled < min(grace, change.Timeout()) {
+		return false
+	}
+	starting := r.New.Unready > r.New.Failing || r.Terminating
+	switch {
+	case undoes(change):
+		return r.OldReady == 0 || !starting || stalled >= change.Timeout()
+	case r.New.Failing > change.Before.Failing || r.Terminating && stalled < change.Timeout():
+		return false
+	}
+	// With ready pods still to replace, an unready new one may be what stops the rollout.
+	return r.OldReady == 0 || r.New.Unready == 0
+}

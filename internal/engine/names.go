@@ -1,0 +1,88 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/k3s-budget/k3s-budget/internal/budget"
+	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/hint/nearest"
+	"github.com/k3s-budget/k3s-budget/internal/plan"
+	"github.com/k3s-budget/k3s-budget/internal/route"
+)
+
+// choose returns those of known that the operator named, or all for no names.
+// Any name of an entry's workload stands for the entry. among says what known
+// is, as in "in budget.yaml".
+func choose(typed, known []string, among string) ([]string, error) {
+	if len(typed) == 0 {
+		return known, nil
+	}
+	byWorkload := map[budget.Address][]string{}
+	for _, name := range known {
+		at, _ := budget.AddressOf(name)
+		at.Kind = ""
+		byWorkload[at] = append(byWorkload[at], name)
+	}
+	chosen := map[string]bool{}
+	for _, name := range typed {
+		name = budget.Canonical(name)
+		at, hasWorkload := budget.AddressOf(name)
+		matches := slices.Clone(byWorkload[budget.Address{Namespace: at.Namespace, Name: at.Name}])
+		if slices.Contains(matches, name) {
+			matches = []string{name}
+		} else {
+			matches = slices.DeleteFunc(matches, func(other string) bool {
+				address, _ := budget.AddressOf(other)
+				return !hasWorkload || !address.Same(at)
+			})
+		}
+		if len(matches) != 1 {
+			return nil, notAmong(name, matches, known, among)
+		}
+		chosen[matches[0]] = true
+	}
+	return slices.DeleteFunc(slices.Clone(known), func(name string) bool { return !chosen[name] }), nil
+}
+
+func notAmong(name string, near, known []string, among string) error {
+	if len(near) == 0 {
+		near = nearest.Names(name, known)
+	}
+	advice := "name one of: " + strings.Join(known, ", ")
+	if len(near) > 0 {
+		advice = "did you mean " + strings.Join(near, " or ") + "?"
+	} else if len(known) == 0 {
+		advice = "add it to the budget and run k3s-budget apply"
+	}
+	return hint.With(fmt.Errorf("%q is not %s", name, among), advice)
+}
+
+// rename gives each workloads entry the name that its route has for it, if there is one.
+func (e *Engine) rename(ctx context.Context, wanted *budget.Budget) (*budget.Budget, error) {
+	for _, renamer := range route.With[plan.Renamer](e.routes) {
+		for _, entry := range wanted.Entries {
+			at, _ := budget.AddressOf(entry.Name)
+			if at.String() != entry.Name {
+				continue
+			}
+			name, err := renamer.Rename(ctx, at)
+			if away(err) != nil {
+				return nil, err
+			}
+			// An entry that cannot be read here is reported when it is inspected.
+			if name == "" {
+				continue
+			}
+			if wanted.Entry(name) != nil {
+				return nil, fmt.Errorf("%s: %w", entry.Name, errTwice(name))
+			}
+			if wanted, err = wanted.AsAddon(entry.Name, name); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return wanted, nil
+}

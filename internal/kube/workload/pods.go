@@ -1,0 +1,128 @@
+package workload
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/k3s-budget/k3s-budget/internal/budget"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+)
+
+// OwnerOf returns the kind and name of a pod's workload: the pod itself, if it has none.
+func OwnerOf(pod *corev1.Pod) (kind, name string) {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	if owner == nil || owner.Kind == "Node" {
+		return "Pod", pod.Name
+	}
+	if name, ok := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); ok && owner.Kind == "ReplicaSet" {
+		return kube.Deployments.Kind, name
+	}
+	return owner.Kind, owner.Name
+}
+
+// ByOwner sorts pods by their workload.
+type ByOwner map[budget.Address][]*corev1.Pod
+
+// Add files a pod under its workload.
+func (b ByOwner) Add(pod *corev1.Pod) {
+	kind, name := OwnerOf(pod)
+	at := budget.Address{Namespace: pod.Namespace, Kind: kind, Name: name}
+	b[at] = append(b[at], pod)
+}
+
+// Address is where the workload is, with its kind.
+func (w *Workload) Address() budget.Address {
+	return budget.Address{Namespace: w.Namespace, Kind: w.Kind, Name: w.Name}
+}
+
+// Pods returns the workload's pods that have not finished, terminating ones included.
+func (w *Workload) Pods(ctx context.Context, api *kube.Client) ([]*corev1.Pod, error) {
+	selector, err := metav1.LabelSelectorAsSelector(w.Spec.Selector)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", w.Ref(), err)
+	}
+	pods := ByOwner{}
+	err = api.EachPod(ctx, w.Namespace, selector.String(), pods.Add)
+	return pods[w.Address()], err
+}
+
+// Ready reports whether the pod passes its readiness checks.
+func Ready(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// Unschedulable returns the scheduler's reason for finding the pod no node, or "".
+func Unschedulable(pod *corev1.Pod) string {
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable {
+			return c.Message
+		}
+	}
+	return ""
+}
+
+// failing reports whether an unready pod shows a fault, and is not merely starting.
+func failing(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), func(s corev1.ContainerStatus) bool {
+		if waiting := s.State.Waiting; waiting != nil {
+			return waiting.Reason != "" && waiting.Reason != "ContainerCreating" && waiting.Reason != "PodInitializing"
+		}
+		return s.State.Terminated != nil && s.State.Terminated.ExitCode != 0
+	})
+}
+
+// DownNodes names the nodes that are not Ready.
+func DownNodes(nodes []corev1.Node) map[string]bool {
+	down := map[string]bool{}
+	for _, node := range nodes {
+		for _, c := range node.Status.Conditions {
+			if c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue {
+				down[node.Name] = true
+			}
+		}
+	}
+	return down
+}
+
+// Trouble says why the first unready pod is so, from its events, or "".
+func Trouble(ctx context.Context, api *kube.Client, pods []*corev1.Pod) string {
+	for _, pod := range pods {
+		if pod.DeletionTimestamp != nil || Ready(pod) {
+			continue
+		}
+		why := Unschedulable(pod)
+		if why == "" {
+			// The pod's phase is reason enough if the events cannot be read.
+			why, _, _ = api.LastWarning(ctx, pod.Namespace, pod.UID)
+		}
+		return fmt.Sprintf("pod %s: %s", pod.Name, cmp.Or(why, string(pod.Status.Phase)+" and not ready"))
+	}
+	return ""
+}
+
+// CreateFailure returns the API's reason for refusing the controller a pod, or "".
+func (w *Workload) CreateFailure(ctx context.Context, api *kube.Client) string {
+	if w.kind().ReplicaSets {
+		for _, c := range w.Status.Conditions {
+			if c.Type == appsv1.DeploymentReplicaFailure && c.Status == corev1.ConditionTrue {
+				return c.Message
+			}
+		}
+		return ""
+	}
+	// Where the events cannot be read, the change times out instead.
+	event, _, _ := api.LastWarning(ctx, w.Namespace, w.UID)
+	if why, refused := strings.CutPrefix(event, "FailedCreate: "); refused {
+		return why
+	}
+	return ""
+}

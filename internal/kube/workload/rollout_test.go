@@ -1,0 +1,78 @@
+package workload
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/k3s-budget/k3s-budget/internal/budget"
+)
+
+// pods makes web-0, web-1 and so on from words such as "old unready down".
+func pods(words ...string) (all []*corev1.Pod) {
+	for i, word := range words {
+		has := func(trait string) bool { return slices.Contains(strings.Fields(word), trait) }
+		revision, cpu := "new", "10m"
+		if has("old") {
+			revision, cpu = "old", "100m"
+		}
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("web-", i), Labels: map[string]string{appsv1.StatefulSetRevisionLabel: revision}}}
+		pod.Spec.Containers = []corev1.Container{{Name: "app", Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu)}}}}
+		if !has("unready") && !has("crashing") {
+			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+		}
+		if has("crashing") {
+			pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}}}}
+		}
+		if has("down") {
+			pod.Spec.NodeName = "down"
+		}
+		if has("terminating") {
+			pod.DeletionTimestamp = &metav1.Time{}
+		}
+		all = append(all, pod)
+	}
+	return all
+}
+
+func TestARolloutWaitsOnlyForPodsThatCanBeReplaced(t *testing.T) {
+	const ready, stop = "the new pods to be ready", "the old pods to stop"
+	for name, c := range map[string]struct {
+		kind, spec, status string
+		pods               []*corev1.Pod
+		waiting, behind    string
+		lacking            int32
+		blocker            bool
+	}{
+		"all new":                  {"Deployment", "replicas: 2", "replicas: 2, updatedReplicas: 2, availableReplicas: 2", pods("new", "new", "old terminating"), "", "", 0, false},
+		"not yet seen":             {"Deployment", "replicas: 1", "observedGeneration: -1, replicas: 1, updatedReplicas: 1, availableReplicas: 1", pods("old"), "the rollout to start", "", 0, false},
+		"a surge":                  {"Deployment", "replicas: 1", "replicas: 2, updatedReplicas: 1, availableReplicas: 1", pods("old", "new unready"), ready, "pod web-0 has not", 0, false},
+		"within minReadySeconds":   {"StatefulSet", "replicas: 1", "replicas: 1, updatedReplicas: 1", pods("new"), ready, "", 0, false},
+		"an old pod stays":         {"Deployment", "replicas: 1", "replicas: 2, updatedReplicas: 1, availableReplicas: 2", pods("old", "new"), stop, "pod web-0 has not", 0, false},
+		"OnDelete":                 {"StatefulSet", "replicas: 2, updateStrategy: {type: OnDelete}", "replicas: 2, updatedReplicas: 1, availableReplicas: 2", pods("new", "old"), "", "web-1 keeps its values until it is deleted", 0, false},
+		"a partition":              {"StatefulSet", "replicas: 2, updateStrategy: {rollingUpdate: {partition: 1}}", "replicas: 2, updatedReplicas: 1, availableReplicas: 2", pods("old", "new"), "", "web-0 keeps its values until the partition", 0, false},
+		"above the partition":      {"StatefulSet", "replicas: 2, updateStrategy: {rollingUpdate: {partition: 1}}", "replicas: 2, availableReplicas: 2", pods("old", "old"), ready, "web-1 has not", 0, false},
+		"a node is not Ready":      {"DaemonSet", "", "desiredNumberScheduled: 2, updatedNumberScheduled: 1, numberAvailable: 1", pods("new", "old unready terminating down"), "", "web-1 is on node down", 0, false},
+		"a crashing old pod":       {"StatefulSet", "replicas: 2", "replicas: 2, availableReplicas: 1", pods("old crashing", "old"), ready, "web-0 has not", 1, true},
+		"OnDelete keeps even that": {"StatefulSet", "replicas: 1, updateStrategy: {type: OnDelete}", "replicas: 1", pods("old crashing"), ready, "web-0 keeps", 1, false},
+		"a crashing new pod":       {"StatefulSet", "replicas: 1", "replicas: 1, updatedReplicas: 1", pods("new crashing"), ready, "", 1, false},
+	} {
+		var w Workload
+		text := fmt.Sprintf("{kind: %s, metadata: {name: web}, spec: {template: {spec: {containers: [{name: app, resources: {requests: {cpu: 10m}}}]}}, %s}, status: {updateRevision: new, %s}}", c.kind, c.spec, c.status)
+		if err := yaml.Unmarshal([]byte(text), &w); err != nil {
+			t.Fatal(err)
+		}
+		r := w.Rollout(c.pods, map[string]bool{"down": true}, budget.Values{{Container: "app", Key: budget.RequestsCPU}: {}})
+		behind := strings.Join(r.Behind, "; ")
+		if r.Waiting != c.waiting || !strings.Contains(behind, c.behind) || (behind == "") != (c.behind == "") || r.Lacking != c.lacking || (r.Blocker != nil) != c.blocker {
+			t.Errorf("%s: got %+v", name, r)
+		}
+	}
+}

@@ -1,0 +1,241 @@
+package plan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/k3s-budget/k3s-budget/internal/budget"
+	"github.com/k3s-budget/k3s-budget/internal/fit"
+	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/host/disk"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
+	"github.com/k3s-budget/k3s-budget/internal/record"
+)
+
+// ErrNotYet marks a refusal that k3s will lift by itself as it starts.
+var ErrNotYet = errors.New("k3s is not ready")
+
+// ErrEviction marks the one refusal that --allow-eviction overrides.
+var ErrEviction = errors.New("this would evict pods")
+
+// State is how an entry stands against its goal, as its route sees it.
+type State int
+
+const (
+	// InSync says that nothing is left for the route to do.
+	InSync State = iota
+	// NeedsWrite says that a write is due.
+	NeedsWrite
+	// Waiting says that the owner has yet to act. The reason is the object of "waiting for".
+	Waiting
+	// RestartNeeded says that what is written awaits a restart.
+	RestartNeeded
+	// Contested says that another server's file is in force, and must not be fought.
+	Contested
+	// Rejected says that the owner has rejected what was written.
+	Rejected
+	// Refused says that the goal must not be written.
+	Refused
+	// Manual says that the goal cannot be written from here, though it can be checked.
+	Manual
+	// Skipped says that there is nothing to budget.
+	Skipped
+	// Unknown says that the entry could not be read.
+	Unknown
+)
+
+// Purpose says why an Action is due, which decides whether the agent may take it.
+type Purpose int
+
+const (
+	// Repair brings the workload to its goal.
+	Repair Purpose = iota
+	// Follow carries the owner's own change through, and goes on during a pause.
+	Follow
+	// Tidy touches nothing that the cluster sees, and is not reported.
+	Tidy
+)
+
+// Action is one write.
+type Action struct {
+	Purpose Purpose
+	// Done describes it in the past tense.
+	Done string
+	Do   func(context.Context) error
+}
+
+// File is a file that a change creates (Old is nil), alters or removes (New is nil).
+type File struct {
+	Path     string
+	Old, New []byte
+	// Stock is the file that this one stands in for, if any. Creating or
+	// removing a copy is best read as a change from or to that.
+	Stock disk.File
+}
+
+// Diff is what a change alters.
+type Diff struct {
+	// Now and Wanted hold the budgeted fields.
+	Now, Wanted budget.Values
+	Files       []File
+	// Edits are hand edits that reaching the goal would overwrite.
+	Edits []string
+	// KeepEdits says how to keep them, where the owner has a place for them.
+	KeepEdits string
+}
+
+// Impact is what a change means to the scheduler.
+type Impact struct {
+	// Live is the workload now; without a cluster, as the files declare it.
+	// Planned is the same at the goal. Either is nil when unknown.
+	Live, Planned *workload.Workload
+	// Restarts says whether reaching the goal replaces the pods.
+	Restarts bool
+	// Shrinks says that the old pods must be lowered in place to make room.
+	Shrinks bool
+	// Job, if set, is a pod that the owner runs to make the change.
+	Job *corev1.Pod
+	// Reserve is set for a reservation on a node that is known.
+	Reserve *fit.Reserve
+}
+
+// Change is the distance between one entry's goal and what is live.
+type Change struct {
+	Goal  Goal
+	Owner owner.Owner
+	// Reason says why the entry is in its State. InSync has none, and NeedsWrite may have one.
+	State  State
+	Reason error
+	Diff
+	Impact
+	Warnings []error
+
+	// Check, if set, tries the change without making it.
+	Check func(context.Context) error
+	// Next is the next write, or nil when none is due.
+	Next *Action
+	// Origin, if set, is recorded before Next is done.
+	Origin *record.Origin
+	// Handover says that this is the first of a revert's two steps.
+	Handover bool
+	// Watch lists the objects whose change calls for another look.
+	Watch []kube.Ref
+
+	// Unrecorded says that the record does not hold the goal yet.
+	Unrecorded bool
+}
+
+// Set puts the change in a state, and returns it.
+func (c *Change) Set(state State, reason error) *Change {
+	if c.State, c.Reason = state, reason; state == Refused || state == Manual || state == Unknown {
+		c.Next = nil
+	}
+	return c
+}
+
+// Refuse refuses the change for any error but nil, and reports whether it did.
+// A request that the API did not answer is no refusal: it leaves the entry Unknown.
+func (c *Change) Refuse(err error) bool {
+	if kube.Unanswered(err) {
+		c.Set(Unknown, err)
+	} else if err != nil {
+		c.Set(Refused, err)
+	}
+	return err != nil
+}
+
+// WaitFor says what the owner has yet to do.
+func (c *Change) WaitFor(what string) { c.Set(Waiting, errors.New(what)) }
+
+// Why returns the reason if the change is in that state, and otherwise nil.
+func (c *Change) Why(state State) error {
+	if c.State != state {
+		return nil
+	}
+	return c.Reason
+}
+
+// Eviction says whom the change would preempt, if that is all that stands against it.
+func (c *Change) Eviction() error {
+	if !errors.Is(c.Why(Refused), ErrEviction) {
+		return nil
+	}
+	return c.Reason
+}
+
+// Refusal says why the goal must not be written, whatever the flags.
+func (c *Change) Refusal() error {
+	if c.Eviction() != nil {
+		return nil
+	}
+	return c.Why(Refused)
+}
+
+// Writable reports whether the goal is ours to reach.
+func (c *Change) Writable() bool {
+	return c.State != Skipped && c.State != Manual && c.State != Unknown
+}
+
+// Due reports whether a write that matters is due.
+func (c *Change) Due() bool { return c.Next != nil && c.Next.Purpose != Tidy }
+
+// Differs reports whether the workload, its files or its record differ from the goal.
+func (c *Change) Differs() bool {
+	if !c.Writable() {
+		return !c.Now.Equal(c.Wanted)
+	}
+	return c.Unrecorded || c.Due() || c.State == Waiting || c.State == Rejected || len(c.Files) > 0 || !c.Now.Equal(c.Wanted)
+}
+
+// About puts the entry's name before an error, unless the error already opens
+// with the place of one of the entry's fields.
+func (c *Change) About(err error) error {
+	if entry := c.Goal.Entry; entry != nil {
+		for field := range entry.Values {
+			if strings.HasPrefix(err.Error(), entry.Place(field)) {
+				return err
+			}
+		}
+	}
+	return fmt.Errorf("%s: %w", c.Goal.Name, err)
+}
+
+// Row is one budgeted field.
+type Row struct {
+	Field budget.Field
+	// Label is the field, with its container only if the pod has several.
+	Label       string
+	Now, Wanted budget.Value
+}
+
+// Differs reports whether the field is to change.
+func (r Row) Differs() bool { return !r.Now.Equal(r.Wanted) }
+
+// Rows lists the budgeted fields.
+func (c *Change) Rows() []Row {
+	several := c.Live != nil && len(workload.Containers(&c.Live.Spec.Template.Spec)) > 1
+	var rows []Row
+	for _, field := range c.Wanted.Fields() {
+		row := Row{field, string(field.Key), c.Now[field], c.Wanted[field]}
+		if several {
+			row.Label = field.String()
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+// DryRunFailed words the API's answer to a dry run.
+func DryRunFailed(err error) error {
+	advice := "change the budget, or the policy that rejects it"
+	if kube.Unanswered(err) {
+		advice = "if it names an admission webhook, check that the webhook is running"
+	}
+	return hint.With(fmt.Errorf("dry run: %w", err), advice)
+}

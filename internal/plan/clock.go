@@ -1,0 +1,32 @@
+package plan
+
+import (
+	"sync"
+	"time"
+)
+
+// Clock says how long this process has seen something stand. It takes the place
+// of a time that another server wrote, whose clock may be off. The zero Clock
+// is ready, and it is safe for concurrent use.
+type Clock struct {
+	mutex sync.Mutex
+	seen  map[string]sighting
+}
+
+type sighting struct {
+	value string
+	since time.Time
+}
+
+// Age returns how long subject has had this value, as far as this process has looked.
+func (c *Clock) Age(subject, value string) time.Duration {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if c.seen == nil {
+		c.seen = map[string]sighting{}
+	}
+	if last, ok := c.seen[subject]; !ok || last.value != value {
+		c.seen[subject] = sighting{value, time.Now()}
+	}
+	return time.Since(c.seen[subject].since)
+}

@@ -1,0 +1,161 @@
+package record
+
+import (
+	"bytes"
+	"encoding/json"
+	"time"
+
+	"github.com/k3s-budget/k3s-budget/internal/budget"
+	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
+)
+
+// Target is an entry or, said outright, the owner's own values. A target that
+// says neither is damaged, so that lost data can never read as a revert.
+type Target struct {
+	Entry    *budget.Entry `json:"budget,omitempty"`
+	Reverted bool          `json:"reverted,omitempty"`
+}
+
+// To returns the target of an entry, which is the owner's values for nil.
+func To(entry *budget.Entry) Target { return Target{entry, entry == nil} }
+
+// Item is the state of one entry. It stays after a revert, which is how other
+// servers learn to remove their files.
+type Item struct {
+	Applied Target   `json:"applied"`
+	Change  *Change  `json:"change,omitempty"`
+	Failure *Failure `json:"failure,omitempty"`
+	Origin  *Origin  `json:"origin,omitempty"`
+	// OriginLost says that the entry was reverted without its owner's values being known.
+	OriginLost bool `json:"originLost,omitempty"`
+	// Lacking is how many pods were not ready when the last change ended, as
+	// they had not been before it.
+	Lacking     int32     `json:"lacking,omitempty"`
+	PausedUntil time.Time `json:"pausedUntil,omitzero"`
+
+	// Revision counts the item's changes. Restored says that it came from one
+	// server's cache after the record was lost, so that a higher revision in another's replaces it.
+	Revision int64 `json:"revision,omitempty"`
+	Restored bool  `json:"restored,omitempty"`
+	// Format1 holds the times by which that format ranked a cache's item against the cluster's.
+	Format1 *Times `json:"format1,omitempty"`
+
+	// Unsent and UnsentPause mark, in a cache, what was set while the cluster was away.
+	Unsent      bool `json:"unsent,omitempty"`
+	UnsentPause bool `json:"unsentPause,omitempty"`
+
+	// Unknown says what this release does not understand in the item. All else
+	// is then unset, and the item is stored again as it was read.
+	Unknown error `json:"-"`
+	// text is the item's JSON, if it has not changed since that was read or written.
+	text json.RawMessage
+}
+
+// Direction is the kind of a change.
+type Direction string
+
+// A change goes one of four ways.
+const (
+	Apply  Direction = "apply"
+	Revert Direction = "revert"
+	// Repair brings a workload that has drifted back to what is applied.
+	Repair Direction = "repair"
+	// Rollback undoes one of the others, which has failed.
+	Rollback Direction = "rollback"
+)
+
+// Stage is how far a change has come.
+type Stage string
+
+const (
+	// Room makes sure that the rollout fits. Until it ends, no server writes.
+	Room Stage = "room"
+	// Roll moves the pods to the target.
+	Roll Stage = "roll"
+	// Release is the last step of a revert in two steps, which leaves nothing of ours behind.
+	Release Stage = "release"
+)
+
+// Change is a change under way. It is recorded before the first write, so that
+// whoever finds it can finish it or roll it back. It holds no time of day: each
+// process counts the timeout on its own clock.
+type Change struct {
+	Direction      Direction `json:"direction"`
+	Target         Target    `json:"target"`
+	Stage          Stage     `json:"stage"`
+	TimeoutSeconds int64     `json:"timeoutSeconds"`
+	AllowEviction  bool      `json:"allowEviction,omitempty"`
+	OverwriteEdits bool      `json:"overwriteEdits,omitempty"`
+	// Before is how broken the workload was, which the change must not make worse.
+	Before workload.Health `json:"before,omitzero"`
+	// Drift holds the live values that a change to what is already applied
+	// replaces. Its rollback puts them back.
+	Drift budget.Values `json:"drift,omitempty"`
+}
+
+// Timeout is how long the change may go without progress.
+func (c *Change) Timeout() time.Duration { return time.Duration(c.TimeoutSeconds) * time.Second }
+
+// Result is what came after a failure.
+type Result string
+
+const (
+	// Refused says that a check stopped a repair before any write.
+	Refused Result = "refused"
+	// RollingBack says that the rollback is under way.
+	RollingBack Result = "rolling-back"
+	// RolledBack says that the earlier values are back, with as many pods ready as before.
+	RolledBack Result = "rolled-back"
+	// Stopped says that things stand as the failure left them: there was nothing
+	// to go back to, or the rollback failed too.
+	Stopped Result = "stopped"
+)
+
+// Failure is why the last change did not last.
+type Failure struct {
+	Direction Direction `json:"direction"`
+	Reason    string    `json:"reason"`
+	Result    Result    `json:"result"`
+	// RollbackReason is why the rollback failed in its turn.
+	RollbackReason string `json:"rollbackReason,omitempty"`
+	// Template, if set, identifies a pod template that was tried with the applied
+	// values and failed. No repair tries the same one again.
+	Template string `json:"template,omitempty"`
+}
+
+func (f *Failure) Error() string {
+	if f.RollbackReason != "" {
+		return f.Reason + "; the rollback did not finish either: " + f.RollbackReason
+	}
+	return f.Reason
+}
+
+// Held reports whether the entry is in force or changing. An origin that
+// outlives its entry is left by a revert or a rollback that did not finish.
+func (i Item) Held() bool { return !i.Applied.Reverted || i.Change != nil || i.Origin != nil }
+
+// Heading is the target of the change under way, or else what is applied.
+func (i Item) Heading() Target {
+	if i.Change != nil {
+		return i.Change.Target
+	}
+	return i.Applied
+}
+
+// Batch is the owner whose entries change in one write with this one, or the zero Owner.
+func (i Item) Batch() owner.Owner {
+	if i.Origin == nil {
+		return owner.Owner{}
+	}
+	return i.Origin.Batch
+}
+
+// Same reports whether two items of a record are stored alike.
+func (i Item) Same(other Item) bool {
+	if i.Unknown == nil && other.Unknown == nil {
+		// Either may have been changed since its text was read.
+		i.text, other.text = nil, nil
+	}
+	return bytes.Equal(i.encode(), other.encode())
+}

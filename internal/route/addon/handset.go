@@ -1,0 +1,67 @@
+package addon
+
+import (
+	"context"
+	"maps"
+
+	"github.com/k3s-budget/k3s-budget/internal/budget"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
+	"github.com/k3s-budget/k3s-budget/internal/route/patch"
+)
+
+// A budget may take over a field that stock leaves out and someone has set by
+// hand, such as a replica count. Once the copy stops setting it, k3s removes it,
+// so its value is recorded and patched back.
+
+// noteHandSet records the live values that no file of the addon has set.
+func (l *look) noteHandSet(before *workload.Workload, budgeted budget.Values) {
+	if l.Live == nil || l.Goal.Entry == nil || !l.Goal.InProgress {
+		return
+	}
+	stock := l.declare(l.base).workload
+	if stock == nil {
+		return
+	}
+	origin, ours := l.Goal.Origin.Clone(), l.Live.Named(l.Goal.Previous)
+	maps.Copy(ours, l.Live.Named(l.tree.header.Entry))
+	for field, now := range l.Live.Values(budgeted) {
+		if !origin.Values.Has(field) && !ours.Has(field) && !sets(stock, field) && !sets(before, field) && !now.Equal(stock.Values(budgeted)[field]) {
+			origin.Kind, origin.Values[field] = l.Live.Kind, now
+			l.Origin = origin
+		}
+	}
+}
+
+func sets(manifest *workload.Workload, field budget.Field) bool {
+	if field.Key == budget.Replicas {
+		return manifest.Spec.Replicas != nil
+	}
+	return !manifest.Values(budget.Values{field: {}})[field].None()
+}
+
+// handSet returns the recorded values that the change under way gives back.
+func (l *look) handSet(target *workload.Workload) budget.Values {
+	values := budget.Values{}
+	if l.Goal.InProgress && l.Live != nil {
+		recorded := l.Goal.Origin.Clone().Values
+		for field := range target.Values(recorded) {
+			if !sets(target, field) && !target.Named(l.Goal.Entry).Has(field) {
+				values[field] = recorded[field]
+			}
+		}
+	}
+	return values
+}
+
+// restoreHandSet plans the patch, and reports whether one is due.
+func (l *look) restoreHandSet(ctx context.Context) (bool, error) {
+	if l.Live == nil || l.Live.Values(l.restored).Equal(l.restored) {
+		return false, nil
+	}
+	direct, err := patch.Route{API: l.API}.Direct(ctx, l.Live, l.restored)
+	if err != nil {
+		return false, err
+	}
+	l.Next, l.Check = direct.Next, direct.Check
+	return true, direct.Refusal()
+}

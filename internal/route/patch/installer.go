@@ -1,0 +1,101 @@
+package patch
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+
+	"github.com/k3s-budget/k3s-budget/internal/budget"
+	"github.com/k3s-budget/k3s-budget/internal/host/disk"
+	"github.com/k3s-budget/k3s-budget/internal/kube/object"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
+	"github.com/k3s-budget/k3s-budget/internal/plan"
+	"github.com/k3s-budget/k3s-budget/internal/record"
+)
+
+// note is what a revert needs beside the owner's value, for a field that came from a manifest.
+type note struct {
+	// Manifest identifies the last manifest that was seen to be applied.
+	Manifest string `json:"manifest"`
+}
+
+var installers = []string{"kubectl-client-side-apply", "kubectl-create", "kubectl-replace"}
+
+// installs reports whether a field manager applies whole manifests, as against editing by hand.
+func installs(entry metav1.ManagedFieldsEntry) bool {
+	return entry.Operation == metav1.ManagedFieldsOperationApply || slices.Contains(installers, entry.Manager)
+}
+
+// managers lists who owns a budgeted field. One that we have patched has nobody.
+func managers(w *workload.Workload, field budget.Field) []metav1.ManagedFieldsEntry {
+	if section, name := field.Key.Resource(); section != "" {
+		return object.Managers(&w.ObjectMeta, inContainer(w, field.Container, "resources", section, string(name)))
+	}
+	meta := &w.ObjectMeta
+	if field.Key == budget.MaxReplicas {
+		meta = &w.HPA.ObjectMeta
+	}
+	return object.Managers(meta, fieldpath.MakePathOrDie("spec", string(field.Key)))
+}
+
+func inContainer(w *workload.Workload, container string, keys ...string) fieldpath.Path {
+	list, _ := w.Locate(container)
+	path := fieldpath.MakePathOrDie("spec", "template", "spec", list, fieldpath.KeyByFields("name", container))
+	for _, key := range keys {
+		path = append(path, fieldpath.PathElement{FieldName: &key})
+	}
+	return path
+}
+
+// manifestID differs once another manifest has been applied to a container.
+func manifestID(w *workload.Workload, container string) string {
+	id := string(w.UID) + w.Annotations[corev1.LastAppliedConfigAnnotation]
+	for _, entry := range object.Managers(&w.ObjectMeta, inContainer(w, container, "name")) {
+		if installs(entry) && entry.Time != nil {
+			id += entry.Time.UTC().String()
+		}
+	}
+	return disk.Sum([]byte(id))[:12]
+}
+
+// declared returns what the last manifest says of a field that it does not own:
+// what kubectl noted of it, or else nothing, as it would own a field that it set.
+func declared(w *workload.Workload, field budget.Field) budget.Value {
+	manifest, err := workload.Decode([]byte(w.Annotations[corev1.LastAppliedConfigAnnotation]))
+	if err != nil {
+		return budget.Value{}
+	}
+	return manifest.Values(budget.Values{field: {}})[field]
+}
+
+// followOwner takes what a later manifest sets, or has stopped setting, as the
+// value to go back to. A hand edit is drift, and is not remembered.
+func followOwner(c *plan.Change) {
+	origin, notes, sure := c.Origin, record.Undo[note](c.Goal.Origin), true
+	budgeted := c.Live.Named(c.Goal.Entry)
+	for field, now := range c.Now {
+		owners := managers(c.Live, field)
+		earlier, fromManifest := notes[field]
+		installed := slices.ContainsFunc(owners, installs)
+		if installed {
+			origin.Values[field] = now
+		}
+		if field.Container != "" && (installed || fromManifest) {
+			notes[field] = note{manifestID(c.Live, field.Container)}
+			if len(owners) == 0 && notes[field] != earlier {
+				origin.Values[field] = declared(c.Live, field)
+			}
+		}
+		if !budgeted.Has(field) {
+			c.Wanted[field] = origin.Values[field]
+		}
+		// A request or limit that nobody owns is one that we have patched, if the record has forgotten.
+		origin.Unsure = origin.Unsure || c.Goal.FirstSeen && c.Goal.Origin == nil && len(owners) == 0 && len(c.Live.ManagedFields) > 0 && field.Container != "" && !now.None()
+		sure = sure && installed
+	}
+	origin.Unsure = origin.Unsure && !sure
+	record.SetUndo(origin, notes)
+	c.Aim(c.Wanted)
+}
