@@ -133,10 +133,11 @@ func (a *agent) publish() {
 // supervise keeps the service manager informed, and the resyncs coming, until ctx ends.
 func (a *agent) supervise(ctx context.Context) {
 	beats, resyncs, shown := time.Tick(heartbeat), time.Tick(resync), ""
-	for a.Supervisor.Alive(); ; {
+	for alive := time.Now(); ; {
 		select {
 		case <-beats:
-			if a.board.alive() {
+			if a.board.aliveSince(alive) {
+				alive = time.Now()
 				a.Supervisor.Alive()
 			}
 		case <-a.changed:

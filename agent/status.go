@@ -38,11 +38,9 @@ func (b *board) beat(t task) { b.set(func() { b.running[t] = time.Now() }) }
 
 func (b *board) rest(t task) { b.set(func() { delete(b.running, t) }) }
 
-// alive reports whether no task hangs.
-func (b *board) alive() (ok bool) {
-	b.set(func() {
-		ok = !slices.ContainsFunc(slices.Collect(maps.Values(b.running)), func(at time.Time) bool { return time.Since(at) > hung })
-	})
+// aliveSince reports whether every task at work has given a sign of life since then.
+func (b *board) aliveSince(then time.Time) (ok bool) {
+	b.set(func() { ok = !slices.ContainsFunc(slices.Collect(maps.Values(b.running)), then.After) })
 	return ok
 }
 

@@ -23,8 +23,6 @@ const (
 	maxRetry, maxBackoff = 10 * time.Second, time.Minute
 	// workers is how many tasks run at once, so that one which hangs on a webhook holds up no other.
 	workers = 4
-	// hung is how long a task may be silent. One step can take two runs of helm.
-	hung = 3 * time.Minute
 )
 
 // task is one thing to look at again. The same task never runs twice at once.

@@ -163,7 +163,7 @@ func conclude(step *Step, target *budget.Entry, wait bool) (plan.Result, error) 
 	case c == nil || item.Change != nil && item.Change.Direction == record.Rollback:
 		return "", nil
 	case item.Failure != nil && item.Failure.Result == record.RolledBack:
-		return plan.ResultFailed, hint.With(item.Failure, "the previous state is back: fix the problem above and run the command again")
+		return plan.ResultFailed, hint.With(item.Failure, "the previous state is back in force: fix the problem above and run the command again")
 	case item.Failure != nil:
 		return plan.ResultFailed, hint.With(item.Failure, "fix the problem above; k3s-budget verify shows how things stand")
 	case !item.Heading().Entry.Equal(target):
