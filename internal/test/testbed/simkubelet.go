@@ -124,6 +124,8 @@ func (k *simKubelet) sync(ctx context.Context) bool {
 	for i := range list.Items {
 		pod := &list.Items[i]
 		switch {
+		case nodeLost(node):
+			settled = markUnready(ctx, k.core, pod) == nil && settled
 		case pod.DeletionTimestamp != nil:
 			settled = k.stopPod(ctx, pod) && settled
 		case !podEnded(pod):

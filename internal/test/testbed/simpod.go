@@ -43,7 +43,10 @@ func simulateStatus(pod *corev1.Pod, hostIP string, room bool) {
 
 	ready, reason := brokenImage(pod) == "", "ContainersNotReady"
 	if ready {
-		status.Phase, reason = corev1.PodRunning, ""
+		status.Phase = corev1.PodRunning
+		if ready = simulateHealth(pod); ready {
+			reason = ""
+		}
 	}
 	setPodCondition(pod, corev1.PodInitialized, true, "")
 	setPodCondition(pod, corev1.ContainersReady, ready, reason)
