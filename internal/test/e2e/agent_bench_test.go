@@ -44,6 +44,16 @@ func cpuNanoseconds(b *testing.B, pid int) (sum float64) {
 	return sum
 }
 
+// watchWithKubectl starts the agent's peer, and returns its process ID.
+func (s *server) watchWithKubectl(b *testing.B) int {
+	args := s.kubectlPeer(0, "get", "deploy", "-A", "--watch").args
+	peer := exec.Command(args[0], args[1:]...)
+	peer.Env, peer.SysProcAttr = []string{"HOME=" + b.TempDir()}, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	must(b, peer.Start())
+	b.Cleanup(func() { _, _ = peer.Process.Kill(), peer.Wait() })
+	return peer.Process.Pid
+}
+
 func BenchmarkIdleAgentBesideKubectlWatch(b *testing.B) {
 	const window = time.Minute
 	s := newQuietServer(b)
@@ -55,14 +65,10 @@ func BenchmarkIdleAgentBesideKubectlWatch(b *testing.B) {
 	agent := s.agent()
 	s.awaitVerified()
 	s.until("the agent to settle the record", func() bool { return !strings.Contains(s.cachedRecord(), "pending") })
-	args := s.kubectlPeer(0, "get", "deploy", "-A", "--watch").args
-	peer := exec.Command(args[0], args[1:]...)
-	peer.Env, peer.SysProcAttr = []string{"HOME=" + b.TempDir()}, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	must(b, peer.Start())
-	defer func() { _, _ = peer.Process.Kill(), peer.Wait() }()
+	theirs := s.watchWithKubectl(b)
 	time.Sleep(5 * time.Second)
 
-	ours, theirs := agent.cmd.Process.Pid, peer.Process.Pid
+	ours := agent.cmd.Process.Pid
 	history := regexp.MustCompile(`(?m)^/usage.*\n`)
 	files := func() string {
 		return listing(b, s.Manifests, true) + history.ReplaceAllString(listing(b, s.statePath(""), true), "")

@@ -53,15 +53,25 @@ func (c contender) measure(b *testing.B, home string) [3]float64 {
 	return [3]float64{wall / 1e6, cpu / 1e6, rss / 1024}
 }
 
-// race runs the two in turn, and reports their medians and the ratios. A first
-// round that does not count fills the page cache and kubectl's discovery cache.
+// race runs the two in turn, and reports their medians and the ratios.
 func race(b *testing.B, ours, peer contender) {
 	b.Helper()
-	const rounds = 11
+	figures := medians(b, 11, ours, peer)
+	for figure, unit := range meterUnits {
+		reportBeside(b, unit, figures[0][figure], figures[1][figure])
+	}
+}
+
+var meterUnits = [3]string{"wall-ms", "cpu-ms", "rss-MiB"}
+
+// medians runs the contenders in turn, and returns each one's figures. A first
+// round that does not count fills the page cache and kubectl's discovery cache.
+func medians(b *testing.B, rounds int, contenders ...contender) [][3]float64 {
+	b.Helper()
 	home := b.TempDir()
-	var samples [2][3][]float64
+	samples := make([][3][]float64, len(contenders))
 	for round := range 1 + rounds {
-		for who, c := range []contender{ours, peer} {
+		for who, c := range contenders {
 			for figure, value := range c.measure(b, home) {
 				if round > 0 {
 					samples[who][figure] = append(samples[who][figure], value)
@@ -69,9 +79,13 @@ func race(b *testing.B, ours, peer contender) {
 			}
 		}
 	}
-	for figure, unit := range []string{"wall-ms", "cpu-ms", "rss-MiB"} {
-		reportBeside(b, unit, median(samples[0][figure]), median(samples[1][figure]))
+	figures := make([][3]float64, len(contenders))
+	for who := range contenders {
+		for figure, values := range samples[who] {
+			figures[who][figure] = median(values)
+		}
 	}
+	return figures
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
