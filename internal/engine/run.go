@@ -178,7 +178,8 @@ func conclude(step *Step, target *budget.Entry, wait bool) (plan.Result, error) 
 		return plan.ResultStarted, nil
 	case target == nil && item.OriginLost:
 		return plan.ResultValuesUnknown, nil
-	case len(step.Rollout.Behind) > 0:
+	case len(step.Rollout.Behind) > 0 && (target != nil || step.Rollout.Excused > 0):
+		// The old pods of a reverted workload that is merely broken go by themselves once it is fixed.
 		return plan.ResultRestartNeeded, nil
 	case target == nil:
 		return plan.ResultReverted, nil

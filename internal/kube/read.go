@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-const pageSize = 500
+const pageSize = 250
 
 // Get returns the object, or nil if there is none.
 func Get[T any](ctx context.Context, c *Client, ref Ref) (*T, error) {

@@ -50,6 +50,8 @@ type Rollout struct {
 	Down []string
 	// Behind says, for each pod that lacks the budgeted values, why it has not been replaced.
 	Behind []string
+	// Excused counts the pods that are not waited for: those that the strategy holds back, and those on a node that is not Ready.
+	Excused int32
 	// Blocker is an old, unready pod that the controller waits for instead of replacing it.
 	Blocker *Blocker
 }
@@ -124,12 +126,12 @@ func (w *Workload) Rollout(pods []*corev1.Pod, down map[string]bool, budgeted bu
 	}
 	r.Lacking = max(0, want-ready)
 	r.Missing = !r.Terminating && r.New.Unready == 0 && available >= ready && (w.kind().ReplicaSets || fresh+old+heldBack < want && r.Unready == 0)
-	switch excused := heldBack + stranded; {
+	switch r.Excused = heldBack + stranded; {
 	case w.Status.ObservedGeneration < w.Generation:
 		return Rollout{Health: r.Health, Unseen: true, Waiting: "the rollout to start"}
 	case w.Settled():
 		r.Lacking = 0
-	case updated+excused < w.Replicas() || available < want || r.Lacking > 0 || r.New.Unready > 0:
+	case updated+r.Excused < w.Replicas() || available < want || r.Lacking > 0 || r.New.Unready > 0:
 		r.Waiting = "the new pods to be ready"
 	case old > 0 || all > w.Replicas()+stranded:
 		r.Waiting = "the old pods to stop"

@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -43,6 +44,8 @@ type Revision struct {
 	Status Status
 	// Ours says that Upgrade made it.
 	Ours bool
+	// Began is by the clock of the machine that made it.
+	Began time.Time
 }
 
 // Busy reports whether a helm is at work on the revision, or died at it.
@@ -135,8 +138,11 @@ func list(ctx context.Context, api *kube.Client, namespace, name string) (histor
 
 func revisionOf(secret *corev1.Secret) Revision {
 	labels := secret.Labels
-	r := Revision{Status: Status(labels["status"]), Ours: labels[ourLabel] == labels["version"]}
+	r := Revision{Status: Status(labels["status"]), Ours: labels[ourLabel] == labels["version"], Began: secret.CreationTimestamp.Time}
 	// A label that is no number sorts as the oldest revision.
 	r.Number, _ = strconv.Atoi(labels["version"])
+	if seconds, err := strconv.ParseInt(labels["createdAt"], 10, 64); err == nil {
+		r.Began = time.Unix(seconds, 0)
+	}
 	return r
 }

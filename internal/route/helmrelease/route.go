@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -118,7 +119,8 @@ func errUnsettled(release *helm.Release) error {
 
 // await deals with an upgrade of ours that has not ended: its helm may outlive the command that started it.
 func (r Route) await(c *plan.Change, release *helm.Release) {
-	if r.Clock.Age(release.String(), strconv.Itoa(release.Latest.Number)) < helm.Patience {
+	// Another server's clock may be minutes off, but hardly a day.
+	if r.Clock.Age(release.String(), strconv.Itoa(release.Latest.Number)) < helm.Patience && time.Since(release.Latest.Began) < 24*time.Hour {
 		c.WaitFor("helm to finish upgrading the release")
 		return
 	}

@@ -64,7 +64,7 @@ func BenchmarkIdleAgentBesideKubectlWatch(b *testing.B) {
 	s.Restart()
 	agent := s.agent()
 	s.awaitVerified()
-	s.until("the agent to settle the record", func() bool { return !strings.Contains(s.cachedRecord(), "pending") })
+	s.until("the agent to settle the record", func() bool { return !strings.Contains(s.cachedRecord(), `"change"`) })
 	theirs := s.watchWithKubectl(b)
 	time.Sleep(5 * time.Second)
 

@@ -111,7 +111,7 @@ func TestPodThatNeverStartsIsRolledBack(t *testing.T) {
 	s.guardDNS()
 	s.forbid("", "pods", "object.spec.containers[0].resources.requests.cpu == '60m'", "no pod of 60m")
 	s.budget(cpuBudget(coredns, "60m"))
-	s.run(1, "apply", "--timeout", "8s").says("gave up after 8s", "no pod of 60m", "previous state is back")
+	s.run(1, "apply", "--timeout", "8s").says("refuses to create its pods", "no pod of 60m", "previous state is back")
 	equal(t, "CPU", s.cpu(coredns), "50m")
 	equal(t, "tree", s.tree(), tree)
 
@@ -172,7 +172,7 @@ func TestOfflineChangesReachTheClusterLater(t *testing.T) {
 	s.awaitVerified()
 	s.until("the record to be sent", func() bool {
 		out, _ := s.TryKubectl("", "-n", "kube-system", "get", "configmap", "k3s-budget", "-o", "yaml")
-		return strings.Contains(out, `"requests.cpu": "50m"`)
+		return strings.Contains(out, `"requests.cpu":"50m"`)
 	})
 	equal(t, "lines about the outage", strings.Count(agent.text(), "the cluster is not answering"), 1)
 	agent.neverSays("level=ERROR")

@@ -100,7 +100,7 @@ func TestAbandonedRolloutRaisesTheOldPodsAgain(t *testing.T) {
 	doomed.awaits("lowered the old pods")
 	doomed.kill()
 	s.agent().awaits("rolling back")
-	s.until("the agent to raise the old pods", func() bool { return dns() == before && !strings.Contains(s.storedRecord(), "pending") })
+	s.until("the agent to raise the old pods", func() bool { return dns() == before && !strings.Contains(s.storedRecord(), `"change"`) })
 	equal(t, "tree", s.tree(), tree)
 	equal(t, "preempted", preempted(), "")
 }

@@ -121,7 +121,7 @@ func helmFailsUnattended(s *server, tool string) {
 	defer stop()
 	agent := r.start("agent")
 	agent.awaits("rolling back: the last 3 upgrades of Helm release left/left have failed")
-	s.until("the rollback to end", func() bool { return !strings.Contains(s.storedRecord(), "pending") })
+	s.until("the rollback to end", func() bool { return !strings.Contains(s.storedRecord(), `"change"`) })
 	agent.stop()
 	equal(t, "the release", r.latest(), "5 deployed")
 	equal(t, "the resources", r.resources("left", "left-webhook"), "{} {}")

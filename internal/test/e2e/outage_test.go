@@ -58,7 +58,7 @@ func TestAnAPIThatIsHalfStartedIsStillTheSameOutage(t *testing.T) {
 	// A starting API serves its own kinds a moment before it serves k3s's.
 	kubeconfig := inFrontOf(t, s.Cluster, func(api http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if started.Load() || !strings.Contains(r.URL.Path, ".cattle.io/") {
+			if started.Load() || !strings.Contains(r.URL.Path, ".cattle.io/") && r.URL.Path != "/readyz" {
 				api.ServeHTTP(w, r)
 				return
 			}

@@ -194,7 +194,7 @@ END
 		systemctl start probe`)
 }
 
-// checkWatchdog blocks the agent's loop, and not its process, by holding the lock that it writes under.
+// checkWatchdog blocks one of the agent's tasks, and not its process, by holding the lock that it writes the record's cache under.
 func (m *machine) checkWatchdog() {
 	m.t.Helper()
 	const dropIn = "/etc/systemd/system/k3s-budget.service.d"
@@ -207,7 +207,7 @@ func (m *machine) checkWatchdog() {
 
 	m.Run("systemctl start hold")
 	m.awaits("! flock --nonblock /var/lib/k3s-budget/write.lock true", "")
-	m.Run("systemctl reload k3s-budget")
+	m.Run("rm /var/lib/k3s-budget/record.json")
 	m.awaits("journalctl -u k3s-budget", "Watchdog timeout")
 	m.Run("systemctl stop hold; rm -r " + dropIn + "; systemctl daemon-reload")
 	m.awaits(showAgent("NRestarts"), "1")

@@ -105,7 +105,7 @@ func TestPlainWorkloadsAreHeldAndGoBackToTheirInstallersLatestValues(t *testing.
 
 	s.run(0, "apply")
 	s.Kubectl("delete", "deployment/web")
-	agent.awaits("the cluster has no")
+	agent.awaits("its workload is gone")
 	s.install(web)
 	s.awaitVerified()
 	s.Kubectl("delete", "deployment/web")
