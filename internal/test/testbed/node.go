@@ -99,7 +99,7 @@ func requireSandbox(t testing.TB) {
 func (n *Node) startSandbox(env []string) {
 	t := n.tb
 	t.Helper()
-	cmd := exec.Command(filepath.Join(ModuleRoot(t), "internal", "testbed", "node", "run.sh"))
+	cmd := exec.Command(filepath.Join(ModuleRoot(t), "internal/test/testbed/node/run.sh"))
 	// Not t.TempDir: the script removes it, and does so even if we are killed.
 	state, err := os.MkdirTemp("", "k3s-budget-node-")
 	if err != nil {
