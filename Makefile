@@ -1,10 +1,13 @@
 .DEFAULT_GOAL := help
-.PHONY: help build package smoke tools test lint bench soak
+.PHONY: help build package smoke tools test test-full lint bench soak
 
-PKGS ?= ./...
+# The cluster tests go first, so that the others fill the time they spend waiting.
+PKGS ?= ./internal/test/e2e ./...
+# Each cluster test that runs at once holds a control plane.
+PARALLEL ?= 6
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build a static bin/k3s-budget
 	CGO_ENABLED=0 go build -trimpath -o bin/k3s-budget ./cmd/k3s-budget
@@ -19,8 +22,11 @@ smoke: ## On a disposable k3s server: install PACKAGE, apply, restart k3s, rever
 tools: ## Fetch the test bed's programs, the linter and nfpm into the cache
 	@scripts/tools.sh
 
-test: tools ## Run every test that this machine can, and say what was left out
-	@scripts/test.sh -parallel 5 -timeout 60m $(PKGS)
+test: tools ## Run the main tests, and say what this machine left out
+	@scripts/tier.sh main -parallel $(PARALLEL) -timeout 20m $(PKGS)
+
+test-full: tools ## Run the rest: packages, systemd, the real kubelet, long kill runs, the soak
+	@scripts/tier.sh full -parallel 5 -timeout 60m $(PKGS)
 
 # golangci-lint's cache is keyed by content but holds absolute paths. Shared
 # between checkouts, it replays findings under the other's paths, which no

@@ -3,9 +3,12 @@
 # because this machine lacks something (see testbed.Missing).
 set -euo pipefail
 
-K3S_BUDGET_LEFT_OUT=$(mktemp)
-export K3S_BUDGET_LEFT_OUT
-trap 'rm -f "$K3S_BUDGET_LEFT_OUT"' EXIT
+# A caller that makes several runs names one file, and so gets one list at the end.
+if [[ -z ${K3S_BUDGET_LEFT_OUT:-} ]]; then
+  K3S_BUDGET_LEFT_OUT=$(mktemp)
+  export K3S_BUDGET_LEFT_OUT
+  trap 'rm -f "$K3S_BUDGET_LEFT_OUT"' EXIT
+fi
 
 # No cached results: Go cannot see changes in the programs that tests start.
 status=0

@@ -69,6 +69,7 @@ func (d smallDisk) freeze() (mend func()) {
 }
 
 func TestFullOrReadOnlyDiskHarmsNothingAndIsMadeGoodLater(t *testing.T) {
+	testbed.Full(t)
 	if !inOwnMounts(t) {
 		return
 	}

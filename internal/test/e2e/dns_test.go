@@ -17,6 +17,7 @@ func newRealServer(t testing.TB) (*server, *testbed.Node) {
 }
 
 func TestRealCoreDNSHasAReadyPodThroughoutApplyAndRevert(t *testing.T) {
+	testbed.Full(t)
 	t.Parallel()
 	s, node := newRealServer(t)
 	s.agent()

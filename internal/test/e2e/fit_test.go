@@ -8,6 +8,7 @@ import (
 )
 
 func TestRealFullNodeEvictsNobodyInApplyRevertOrRelief(t *testing.T) {
+	testbed.Full(t)
 	t.Parallel()
 	node := testbed.NewNode(t)
 	node.SetAllocatable("900m")

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/k3s-budget/k3s-budget/internal/test/testbed"
 )
 
 const certManagerEntries = `workloads:
@@ -14,11 +16,16 @@ const certManagerEntries = `workloads:
 `
 
 func TestAHelmReleaseIsBudgetedThroughItsValues(t *testing.T) {
+	helmFromApplyToRevert(newServer(t), "helm4")
+}
+
+func TestEachHelmKeepsTheOperatorsValuesThroughFailuresAndEdits(t *testing.T) {
+	testbed.Full(t)
 	withEachHelm(t, func(s *server, tool string) {
-		s.part("from apply to revert", func(s *server) { helmFromApplyToRevert(s, tool) })
 		s.part("a failed or killed upgrade", func(s *server) { helmFailsOrIsKilled(s, tool) })
-		// The versions differ in how they apply a manifest, which the parts above cover.
+		// The versions differ in how they apply a manifest, so both go from apply to revert, and fail.
 		if tool == "helm3" {
+			s.part("from apply to revert", func(s *server) { helmFromApplyToRevert(s, tool) })
 			s.part("every kind of field", func(s *server) { helmSetsEveryKindOfField(s, tool) })
 			s.part("a hand edit during the run", func(s *server) { helmKeepsALateHandEdit(s, tool) })
 			s.part("an agent whose upgrades keep failing", func(s *server) { helmFailsUnattended(s, tool) })

@@ -58,6 +58,8 @@ func (s *traefikServer) runWithPath(helm string, code int, args ...string) strin
 }
 
 func TestAnyHelmChartIsBudgetedByTheKeysOfItsChart(t *testing.T) {
+	testbed.Full(t)
+	t.Parallel()
 	for _, helm := range []string{"helm3", "helm4"} {
 		t.Run(helm, func(t *testing.T) {
 			s := newTraefikServer(t, helm)

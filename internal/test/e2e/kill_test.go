@@ -22,6 +22,7 @@ import (
 )
 
 func TestKilledOfflineRunLeavesASafeTreeThatTheNextRunRepairs(t *testing.T) {
+	testbed.Full(t)
 	k := newKiller(t, 1, "--offline")
 	k.run(140, coredns, metrics, localPath)
 	for _, state := range []string{"apply: temporary file", "apply: marker alone", "apply: marker and copy", "revert: marker and copy", "revert: marker alone", "revert: no file"} {
@@ -32,10 +33,12 @@ func TestKilledOfflineRunLeavesASafeTreeThatTheNextRunRepairs(t *testing.T) {
 }
 
 func TestKilledRunLeavesASafeTreeThatTheNextRunRepairs(t *testing.T) {
+	testbed.Full(t)
 	newKiller(t, 2).run(52, metrics, localPath)
 }
 
 func TestKilledRunNeverLeavesTheClusterWithoutDNS(t *testing.T) {
+	testbed.Full(t)
 	k := newKiller(t, 3)
 	k.guardDNS()
 	k.run(8, coredns)

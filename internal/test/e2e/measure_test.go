@@ -58,6 +58,7 @@ func within(t *testing.T, what string, got, want, share float64) {
 }
 
 func TestRealKubeletMeasuresALoadInAPodAndOneOutsideOnceEach(t *testing.T) {
+	testbed.Full(t)
 	t.Parallel()
 	testbed.Tool(t, "prometheus")
 	node := testbed.NewNode(t)

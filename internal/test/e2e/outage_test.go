@@ -5,9 +5,12 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	"github.com/k3s-budget/k3s-budget/internal/test/testbed"
 )
 
 func TestCommandAndAgentOutlastAnAbsentAPI(t *testing.T) {
+	testbed.Full(t)
 	s := newServer(t)
 	s.budget(cpuBudget(metrics, "10m"))
 	s.run(0, "apply")

@@ -16,6 +16,7 @@ const (
 )
 
 func TestTheDebFromInstallToPurge(t *testing.T) {
+	testbed.Full(t)
 	t.Parallel()
 	needCommand(t, "dpkg")
 	first, second := released(t, oldVersion, ".deb"), released(t, newVersion, ".deb")
@@ -109,6 +110,7 @@ func (m *machine) awaitDeployed(dataDir, name string) {
 }
 
 func TestTheRPMOnAHostWhereK3sComesAndGoes(t *testing.T) {
+	testbed.Full(t)
 	t.Parallel()
 	const dataDir = "/srv/k3s"
 	needCommand(t, "rpm")

@@ -24,6 +24,7 @@ func toolSays(t testing.TB, dir, name string, args ...string) string {
 }
 
 func TestLintianFindsNothing(t *testing.T) {
+	testbed.Full(t)
 	t.Parallel()
 	deb := released(t, newVersion, ".deb")
 	needCommand(t, "lintian")
@@ -31,6 +32,7 @@ func TestLintianFindsNothing(t *testing.T) {
 }
 
 func TestAnotherCopyOfTheSourceGivesTheSameBytes(t *testing.T) {
+	testbed.Full(t)
 	t.Parallel()
 	first := released(t, newVersion, "SHA256SUMS")
 	toolSays(t, filepath.Dir(first), "sha256sum", "--check", "--strict", first)
@@ -45,6 +47,7 @@ func TestAnotherCopyOfTheSourceGivesTheSameBytes(t *testing.T) {
 }
 
 func TestEveryFormatHoldsTheUnitTheBudgetTheManualAndCompletions(t *testing.T) {
+	testbed.Full(t)
 	t.Parallel()
 	tarball := released(t, newVersion, ".tar.gz")
 	needCommand(t, "dpkg-deb")

@@ -33,6 +33,7 @@ func (s *server) containers() string {
 }
 
 func TestAReservationWaitsForRoomAndKillsNoPod(t *testing.T) {
+	testbed.Full(t)
 	t.Parallel()
 	s, node := newRealServer(t)
 	s.linkDropIns(node)

@@ -19,6 +19,7 @@ import (
 )
 
 func TestTotalsAndVerdictsAgreeWithTheRealScheduler(t *testing.T) {
+	testbed.Full(t)
 	t.Parallel()
 	s := &server{t: t, Cluster: testbed.NewCluster(t)}
 	api, err := kube.Connect(t.Context(), s.Kubeconfig)

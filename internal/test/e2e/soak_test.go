@@ -21,6 +21,7 @@ var soakRounds = flag.Int("soak", 0, "run this many rounds of the soak, on the b
 
 // TestSoak is short and has the race detector, unless -soak is given.
 func TestSoak(t *testing.T) {
+	testbed.Full(t)
 	k := &soak{server: newServer(t), random: rand.New(rand.NewPCG(7, 7)), program: binary(), tag: "1", cpu: map[string]int{metrics: 10, localPath: 10, web: 10}}
 	rounds := *soakRounds
 	if rounds == 0 {

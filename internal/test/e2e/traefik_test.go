@@ -156,6 +156,7 @@ stringData:
 }
 
 func TestTraefikRefusesWhatHelmWouldFailOnAndRollsBackTheRest(t *testing.T) {
+	testbed.Full(t)
 	s := newTraefikServer(t, "helm4")
 	stockSpec := s.chartSpec()
 	refuses := func(budget string, phrases ...string) {
@@ -239,6 +240,7 @@ spec: {containers: [{name: hog, image: hog, resources: {requests: {cpu: 3950m}}}
 }
 
 func TestTraefikOfK3sOwnManifestsKeepsItsBudgetThroughUpgrades(t *testing.T) {
+	testbed.Full(t)
 	stocks := helmtier.RealStocks(t)
 	only := func(name string) testbed.Stock {
 		return testbed.Stock{Version: stocks[name].Version, Files: map[string][]byte{"traefik.yaml": stocks[name].Files["traefik.yaml"]}}

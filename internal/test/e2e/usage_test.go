@@ -99,6 +99,7 @@ func cadvisorPast(from, to time.Time, down func(time.Time) bool) string {
 }
 
 func TestHistoryBecomesABudgetThatAppliesAndThenStands(t *testing.T) {
+	testbed.Full(t)
 	testbed.Tool(t, "prometheus")
 	s := newServer(t)
 	s.budget("# Ours.\naddons:\n  coredns: {replicas: 1} # one is enough\n")

@@ -26,8 +26,9 @@ func startChild(t testing.TB, dir, program string, args ...string) *child {
 	failOn(t, "create a log", err)
 	defer func() { _ = log.Close() }()
 	c.cmd.Stdout, c.cmd.Stderr = log, log
-	// Several clusters share a few cores, so spend memory to save CPU.
-	c.cmd.Env = []string{"GOGC=300", "HOME=" + dir}
+	// Several clusters share a few cores, so spend memory to save CPU, and keep
+	// idle threads from spinning in search of work.
+	c.cmd.Env = []string{"GOGC=300", "GOMAXPROCS=1", "HOME=" + dir}
 	c.cmd.SysProcAttr = dieWithParent()
 
 	started := make(chan error)
@@ -74,10 +75,11 @@ func LastLines(text string, n int) string {
 	return strings.Join(lines[max(0, len(lines)-n):], "")
 }
 
-// reserveAddress returns a loopback TCP address that stays the test's own even
+// reserveAddress returns a loopback TCP address that stays the plane's own even
 // while nothing listens on it. The port is below the range that the kernel hands
 // out, and holding its UDP twin keeps other test processes off it.
-func reserveAddress(t testing.TB) string {
+func (p *controlPlane) reserveAddress() string {
+	t := p.t
 	t.Helper()
 	for range 200 {
 		address := fmt.Sprintf("127.0.0.1:%d", 20000+rand.IntN(10000))
@@ -85,7 +87,7 @@ func reserveAddress(t testing.TB) string {
 		if err != nil {
 			continue
 		}
-		t.Cleanup(func() { _ = claim.Close() })
+		p.claims = append(p.claims, claim)
 		if probe, err := net.Listen("tcp", address); err == nil {
 			failOn(t, "release a port", probe.Close())
 			return address

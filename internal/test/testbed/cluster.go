@@ -1,10 +1,9 @@
 // Package testbed boots real Kubernetes control planes for tests, and gives
 // them nodes and stand-ins for k3s servers. Everything it starts is stopped
-// when the test ends.
+// when the test ends, except the control planes that SharePlanes keeps.
 package testbed
 
 import (
-	"context"
 	"sync"
 	"testing"
 
@@ -38,22 +37,18 @@ type Cluster struct {
 	simulated map[string]bool // names of the nodes that AddNode made
 }
 
-// NewCluster boots etcd, an API server, a controller manager and a scheduler
-// on loopback. The cluster has no nodes yet. Any flags go to the API server.
+// NewCluster gives the test sole use of etcd, an API server, a controller manager
+// and a scheduler on loopback. The cluster has no nodes yet, and nothing that an
+// earlier test made. Any flags go to the API server, which costs a boot.
 func NewCluster(t testing.TB, apiFlags ...string) *Cluster {
 	t.Helper()
-	plane := bootControlPlane(t, apiFlags)
-	c := attach(t, plane.path(stableKubeconfigFile))
-	c.plane, c.Kubeconfig = plane, plane.path(adminKubeconfigFile)
-	plane.await("the default service accounts", func(ctx context.Context) error {
-		for _, namespace := range []string{metav1.NamespaceDefault, metav1.NamespaceSystem} {
-			if _, err := c.Client.CoreV1().ServiceAccounts(namespace).Get(ctx, "default", metav1.GetOptions{}); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	return c
+	Tool(t, "etcd")
+	// A benchmark's figures must not depend on what ran before it.
+	_, benchmark := t.(*testing.B)
+	if benchmark || len(apiFlags) > 0 {
+		return new(pool).lease(t, apiFlags)
+	}
+	return planes.lease(t, nil)
 }
 
 // attach joins an API server that is already running.

@@ -51,6 +51,7 @@ func TestSimulatedKubeletDefersAResizeUntilThereIsRoom(t *testing.T) {
 }
 
 func TestClusterOutlivesOutagesAndRotation(t *testing.T) {
+	Full(t)
 	t.Parallel()
 	c := NewCluster(t)
 	stock := SampleStock(t)

@@ -2,7 +2,9 @@ package testbed
 
 import (
 	"context"
+	"io"
 	"net"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -13,7 +15,7 @@ import (
 )
 
 type controlPlane struct {
-	t           testing.TB
+	t           testing.TB // the test that holds it
 	dir         string
 	address     string
 	etcdURL     string
@@ -21,24 +23,26 @@ type controlPlane struct {
 	etcd        *child
 	api         *child // nil while stopped
 	controllers []*child
+	claims      []io.Closer // on its ports
+	pristine    inventory   // nil unless it may be shared
 }
 
-func bootControlPlane(t testing.TB, apiFlags []string) *controlPlane {
-	t.Helper()
-	p := &controlPlane{t: t, apiFlags: apiFlags, dir: t.TempDir(), address: reserveAddress(t), etcdURL: "http://" + reserveAddress(t)}
-	peerURL := "http://" + reserveAddress(t)
-	p.etcd = startChild(t, p.dir, "etcd",
+func (p *controlPlane) boot() {
+	p.t.Helper()
+	var err error
+	// Not t.TempDir, since the plane may outlive the test.
+	p.dir, err = os.MkdirTemp("", "k3s-budget-plane-")
+	failOn(p.t, "make a directory", err)
+	p.address, p.etcdURL = p.reserveAddress(), "http://"+p.reserveAddress()
+	peerURL := "http://" + p.reserveAddress()
+	p.etcd = startChild(p.t, p.dir, "etcd",
 		"--data-dir="+p.path("etcd"),
 		"--unsafe-no-fsync",
-		"--heartbeat-interval=20", "--election-timeout=100", // a lone member still waits out one election
+		"--heartbeat-interval=50", "--election-timeout=250", // a lone member still waits out one election
 		"--listen-client-urls="+p.etcdURL, "--advertise-client-urls="+p.etcdURL,
 		"--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL,
 		"--initial-cluster=default="+peerURL,
 	)
-	t.Cleanup(func() {
-		p.stop()
-		p.etcd.kill()
-	})
 	p.writeStableCredentials()
 	p.writeAdminCredentials()
 	p.await("etcd", func(ctx context.Context) error {
@@ -49,7 +53,18 @@ func bootControlPlane(t testing.TB, apiFlags []string) *controlPlane {
 		return conn.Close()
 	})
 	p.start()
-	return p
+}
+
+// destroy also clears up after a boot that failed halfway.
+func (p *controlPlane) destroy() error {
+	p.stop()
+	if p.etcd != nil {
+		p.etcd.kill()
+	}
+	for _, claim := range p.claims {
+		_ = claim.Close() // nothing was written to it
+	}
+	return os.RemoveAll(p.dir)
 }
 
 func (p *controlPlane) path(name string) string { return filepath.Join(p.dir, name) }
@@ -96,7 +111,7 @@ func (p *controlPlane) start() {
 	}
 	p.controllers = append(p.controllers, startChild(p.t, p.dir, "kube-scheduler", shared...))
 	p.controllers = append(p.controllers, startChild(p.t, p.dir, "kube-controller-manager", append(shared,
-		"--controllers=deployment,replicaset,daemonset,statefulset,job,serviceaccount,garbagecollector,namespace",
+		"--controllers=deployment,replicaset,daemonset,statefulset,job,serviceaccount,garbagecollector,namespace,resourcequota",
 		"--flex-volume-plugin-dir="+p.path("flex"), // the default is created under /usr
 	)...))
 }

@@ -1,9 +1,11 @@
 package testbed
 
 import (
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/rsa"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
@@ -67,7 +69,8 @@ func (p *controlPlane) writeFile(name string, content []byte) {
 
 func newIdentity(t testing.TB, user string) identity {
 	t.Helper()
-	caKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	// The API server checks the CA's signature on every request, and RSA's is the quickest to check.
+	caKey, err := rsa.GenerateKey(rand.Reader, 2048)
 	failOn(t, "make a CA key", err)
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	failOn(t, "make a key", err)
@@ -89,7 +92,7 @@ func newIdentity(t testing.TB, user string) identity {
 		DNSNames:    []string{stableServerName},
 		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 	}
-	sign := func(cert *x509.Certificate, holder *ecdsa.PrivateKey) []byte {
+	sign := func(cert *x509.Certificate, holder crypto.Signer) []byte {
 		der, err := x509.CreateCertificate(rand.Reader, cert, ca, holder.Public(), caKey)
 		failOn(t, "sign a certificate", err)
 		return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})

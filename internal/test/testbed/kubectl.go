@@ -40,7 +40,8 @@ func (c *Cluster) kubectlCommand(args []string) *exec.Cmd {
 	c.t.Helper()
 	own := []string{"--kubeconfig=" + c.Kubeconfig, "--cache-dir=" + c.kubectlCache}
 	cmd := exec.Command(Tool(c.t, "kubectl"), append(own, args...)...)
-	cmd.Env = []string{"HOME=" + c.kubectlCache} // keeps the user's kuberc out
+	// HOME keeps the user's kuberc out. So short a run gains nothing from collecting garbage.
+	cmd.Env = []string{"HOME=" + c.kubectlCache, "GOGC=off", "GOMAXPROCS=1"}
 	cmd.SysProcAttr = dieWithParent()
 	return cmd
 }

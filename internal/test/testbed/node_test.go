@@ -6,6 +6,7 @@ import (
 )
 
 func TestRealNodeServesDNSAcrossAKubeletRestart(t *testing.T) {
+	Full(t)
 	t.Parallel()
 	n := NewNode(t)
 	n.NewServer("node1", SampleStock(t))

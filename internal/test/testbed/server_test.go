@@ -142,6 +142,7 @@ func TestServerUpgradesAndDisablesAddons(t *testing.T) {
 }
 
 func TestRealStocksDeployAndUpgradeTwice(t *testing.T) {
+	Full(t)
 	t.Parallel()
 	for name, stock := range RealStocks(t) {
 		t.Run(name, func(t *testing.T) {

@@ -1,10 +1,11 @@
 package testbed
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/k3s-budget/k3s-budget/internal/test/testbed/leftout"
 )
 
 // Tool returns the path of a program that scripts/tools.sh has fetched.
@@ -21,6 +22,16 @@ func Tool(t testing.TB, name string) string {
 	return path
 }
 
+// Full, as a line of its own in a Test function, moves that test from make test
+// to make test-full. scripts/tier.sh looks for the line, so go test by itself
+// runs the test like any other.
+func Full(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("-short leaves out the slow tests")
+	}
+}
+
 // Missing ends a test that needs something this machine lacks. It skips, except
 // with CI=true, where a green run must mean that everything ran.
 func Missing(t testing.TB, what string) {
@@ -28,13 +39,7 @@ func Missing(t testing.TB, what string) {
 	if os.Getenv("CI") == "true" {
 		t.Fatalf("with CI=true nothing may be left out, and this test needs %s", what)
 	}
-	// go test hides skips without -v, so make test collects them in a file.
-	if path := os.Getenv("K3S_BUDGET_LEFT_OUT"); path != "" {
-		if err := appendLine(path, "tests that need "+what); err != nil {
-			t.Errorf("record what was left out: %v", err)
-		}
-	}
-	t.Skipf("needs %s", what)
+	leftout.Skip(t, what)
 }
 
 // toolDir must agree with scripts/tools.sh, which os.UserCacheDir does not on macOS.
@@ -51,16 +56,4 @@ func toolDir(t testing.TB) string {
 		t.Fatalf("find the tool cache: %v; set K3S_BUDGET_CACHE", err)
 	}
 	return filepath.Join(home, ".cache", "k3s-budget", "bin")
-}
-
-func appendLine(path, line string) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
-	if err != nil {
-		return err
-	}
-	if _, err := fmt.Fprintln(f, line); err != nil {
-		_ = f.Close()
-		return err
-	}
-	return f.Close()
 }

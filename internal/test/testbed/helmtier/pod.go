@@ -75,7 +75,7 @@ func (r *runner) work(ctx context.Context, pod *corev1.Pod) error {
 func (r *runner) run(ctx context.Context, namespace string, args []string) error {
 	cmd := exec.CommandContext(ctx, r.helm, args...)
 	cmd.Args[0] = "helm" // It names its field manager after this.
-	cmd.Env = []string{"HOME=" + r.dir, "KUBECONFIG=" + r.cluster.Kubeconfig, "HELM_NAMESPACE=" + namespace, "GOGC=300"}
+	cmd.Env = []string{"HOME=" + r.dir, "KUBECONFIG=" + r.cluster.Kubeconfig, "HELM_NAMESPACE=" + namespace, "GOGC=300", "GOMAXPROCS=1"}
 	out, err := cmd.CombinedOutput()
 	r.note("$ helm %s\n%s", strings.Join(args, " "), out)
 	return err

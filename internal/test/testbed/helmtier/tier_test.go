@@ -7,6 +7,7 @@ import (
 )
 
 func TestAHelmChartIsInstalledAndUpgradedOnARealKubelet(t *testing.T) {
+	testbed.Full(t)
 	c := testbed.NewNode(t).Cluster
 	h := Enable(t, c, "helm4")
 	stock := WithTraefik(testbed.Stock{})

@@ -1,5 +1,5 @@
 // Package realstock finds copies of k3s's own manifests, which this repository
-// does not hold. It has no dependencies, so that any test can use it.
+// does not hold. It needs only the standard library, so that any test can use it.
 package realstock
 
 import (
@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"testing"
+
+	"github.com/k3s-budget/k3s-budget/internal/test/testbed/leftout"
 )
 
 // Sets returns the folder of each set of manifests, by its name, and skips the
@@ -19,7 +21,7 @@ func Sets(t testing.TB) map[string]string {
 	dir := cmp.Or(os.Getenv("K3S_BUDGET_MANIFESTS"), filepath.Join(filepath.Dir(here), "../../../../../shared/k3s-manifests"))
 	files, err := filepath.Glob(filepath.Join(dir, "*/coredns.yaml"))
 	if err != nil || len(files) == 0 {
-		t.Skipf("no copies of k3s's manifests in %s", dir)
+		leftout.Skip(t, "k3s's real manifests, which were not at hand (set K3S_BUDGET_MANIFESTS)")
 	}
 	sets := map[string]string{}
 	for _, file := range files {
