@@ -81,8 +81,9 @@ type agent struct {
 	changed chan struct{}
 
 	// Each of these is one task's alone.
-	churn  relief.Churn
-	wanted parsedBudget
+	churn     relief.Churn
+	relieving bool
+	wanted    parsedBudget
 }
 
 // Run holds the budget until ctx ends.

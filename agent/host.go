@@ -51,7 +51,9 @@ func (t *turn) connect(ctx context.Context) (err error) {
 	if t.objects.use(e.API, returned); e.API != nil {
 		t.objects.follow(task{kind: recordTask}, []kube.Ref{record.ConfigMap})
 	}
-	t.known.forget(returned)
+	if t.known.forget(returned); returned {
+		t.soon(task{kind: raiseTask})
+	}
 	t.queue.Add(task{kind: recordTask})
 	return cmp.Or(outage, unwatched)
 }
@@ -106,6 +108,9 @@ func (t *turn) readRecord(ctx context.Context) error {
 	}
 	for _, name := range t.known.replace(snap, t.engine.OnDisk) {
 		t.queue.Add(task{entryTask, name})
+		if item := snap.Items[name]; item.Failure != nil && item.Change == nil {
+			t.queue.Add(task{kind: raiseTask})
+		}
 	}
 	t.queue.Add(task{kind: reliefTask})
 	t.soon(task{kind: budgetTask})

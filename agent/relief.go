@@ -21,9 +21,15 @@ func (t *turn) relieve(ctx context.Context) error {
 	if !terms.Lasts() || t.Mode == DryRun || t.engine.API == nil {
 		t.churn = relief.Churn{}
 		t.board.set(func() { t.board.relief = time.Time{} })
+		if t.relieving {
+			// Its end may have left some pods lowered.
+			t.soon(task{kind: raiseTask})
+		}
+		t.relieving = false
 		t.objects.follow(t.task, nil)
 		return nil
 	}
+	t.relieving = true
 	t.board.set(func() { t.board.relief = terms.Until })
 	t.objects.follow(t.task, []kube.Ref{kube.Pods.In("")})
 	t.within(max(time.Until(terms.Until), busy))
@@ -41,12 +47,6 @@ func (t *turn) relieve(ctx context.Context) error {
 		verb = "restored"
 		t.Log.Info("relief has ended")
 	}
-	for _, move := range result.Moves {
-		if move.Why != nil {
-			t.journal.problem(slog.LevelWarn, "", fmt.Errorf("pod %s stays at %dm: %w", move.Pod, move.To, move.Why))
-		} else {
-			t.Log.Info(verb, "pod", move.Pod.String(), "change", fmt.Sprintf("requests.cpu %dm -> %dm", move.From, move.To))
-		}
-	}
+	t.logMoves(verb, result.Moves)
 	return nil
 }

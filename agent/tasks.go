@@ -40,6 +40,7 @@ const (
 	recordTask
 	budgetTask
 	reliefTask
+	raiseTask
 	entryTask
 )
 
@@ -96,6 +97,8 @@ func (t *turn) run(ctx context.Context) error {
 		return t.readBudget(ctx)
 	case t.task.kind == reliefTask:
 		return t.relieve(ctx)
+	case t.task.kind == raiseTask:
+		return t.raise(ctx)
 	}
 	return t.hold(ctx)
 }

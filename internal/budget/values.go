@@ -32,6 +32,9 @@ const (
 // keys is in the order that output lists them.
 var keys = []Key{RequestsCPU, RequestsMemory, LimitsCPU, LimitsMemory, Replicas, MaxReplicas, KubeCPU, KubeMemory, SystemCPU, SystemMemory}
 
+// ResourceKeys are the keys of a container.
+var ResourceKeys = []Key{RequestsCPU, RequestsMemory, LimitsCPU, LimitsMemory}
+
 // Resource splits a key such as requests.cpu. It returns an empty section for
 // a key that is a count.
 func (k Key) Resource() (section string, name corev1.ResourceName) {

@@ -18,14 +18,7 @@ func (e *Engine) Check(ctx context.Context, p *plan.Plan) error {
 	if e.API != nil {
 		group.Go(func() (err error) { now, err = fit.Read(together, e.API); return err })
 	}
-	group.Go(func() error {
-		return each(together, p.Changes, func(ctx context.Context, c *plan.Change) error {
-			if c.Writable() && c.Differs() && c.State != plan.Refused {
-				c.Refuse(tryWrite(ctx, c))
-			}
-			return away(c.Why(plan.Unknown))
-		})
-	})
+	group.Go(func() error { return e.admitAll(together, p, true) })
 	if err := group.Wait(); err != nil || now == nil {
 		return err
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/record"
 )
@@ -16,6 +15,10 @@ func (s *stepper) act(ctx context.Context, step *Step) (again bool, err error) {
 	switch step.Kind {
 	case TryWrite:
 		refusal := tryWrite(ctx, s.change)
+		if refusal == nil && s.item.Change == nil {
+			// A change under way has had its pod admitted in its first stage.
+			refusal = s.admit(ctx, s.change)
+		}
 		if s.seen.DryRun = (&DryRun{refusal}); kube.Unanswered(refusal) {
 			return false, refusal
 		}
@@ -25,10 +28,9 @@ func (s *stepper) act(ctx context.Context, step *Step) (again bool, err error) {
 		return true, err
 	}
 	if step.RaisePods {
-		if err := s.raisePods(ctx, s.change.Live); errors.Is(err, kube.ErrAway) {
+		// Whatever cannot be raised now, the agent raises later.
+		if err := away(s.raisePods(ctx, s.change.Live)); err != nil {
 			return false, err
-		} else if err != nil {
-			step.Warnings = append(step.Warnings, hint.With(fmt.Errorf("a pod that made room stays lowered: %w", err), "delete it, and its replacement has the right requests"))
 		}
 	}
 	if err := s.save(ctx, step); err != nil {
@@ -39,6 +41,8 @@ func (s *stepper) act(ctx context.Context, step *Step) (again bool, err error) {
 		step.Did, err = s.change.Next.Done, s.change.Next.Do(ctx)
 	case LowerPods:
 		step.Did, err = s.lowerPods(ctx, s.verdict)
+	case LowerPending:
+		step.Did, err = s.lowerPending(ctx, s.change.Live)
 	case DeleteBlocker:
 		pod := s.seen.Rollout.Blocker
 		step.Did = "deleted pod " + pod.Name + ", which is not ready and holds up its own replacement"

@@ -27,9 +27,7 @@ func stepOf(c *plan.Change, undoing bool) (step fit.Step, moves bool) {
 	}
 	step = fit.Step{Before: c.Live, After: c.Planned, Restarts: c.Restarts, Job: c.Job}
 	if undoing && !c.Now.Equal(c.Wanted) {
-		step.Keeps = func(pod *corev1.Pod) bool {
-			return workload.PodValues(&resize.Original(pod).Spec, c.Wanted).Equal(workload.PodValues(&c.Planned.Pod().Spec, c.Wanted))
-		}
+		step.Keeps = hasValues(c)
 	}
 	for _, peer := range c.Goal.Peers {
 		if peer.Live == nil {
@@ -42,9 +40,33 @@ func stepOf(c *plan.Change, undoing bool) (step fit.Step, moves bool) {
 	return step, c.Restarts || c.Job != nil || !c.Now.Equal(c.Wanted) || len(step.With) > 0
 }
 
+// hasValues picks out the pods that have a change's values already.
+func hasValues(c *plan.Change) func(*corev1.Pod) bool {
+	wanted := workload.PodValues(&c.Planned.Pod().Spec, c.Wanted)
+	return func(pod *corev1.Pod) bool {
+		return workload.PodValues(&resize.Original(pod).Spec, c.Wanted).Equal(wanted)
+	}
+}
+
 // forecast puts the plan's changes in an order that fits, and notes what does
 // not. It returns the changes of each of the forecast's steps.
 func forecast(ctx context.Context, p *plan.Plan, now *fit.Cluster) (batches [][]*plan.Change, err error) {
+	running := workload.ByOwner{}
+	for _, pod := range now.Pods {
+		if pod.DeletionTimestamp == nil {
+			running.Add(pod.Pod)
+		}
+	}
+	for _, c := range p.Changes {
+		// A true pod is compared with a true pod.
+		if c.Live != nil && c.Planned != nil && c.Planned.Known() {
+			if pods := running[c.Live.Address()]; c.Restarts && len(pods) > 0 {
+				c.Live = c.Live.Running(resize.Original(pods[0]))
+			} else if !c.Restarts {
+				c.Live = c.Live.Running(c.Planned.Pod())
+			}
+		}
+	}
 	var steps []fit.Step
 	for _, batch := range p.Batches() {
 		for i, c := range batch {

@@ -134,7 +134,7 @@ func fail(item record.Item, seen Observation, why error) (record.Item, Effect) {
 func rollBack(item record.Item, failure record.Failure) record.Item {
 	failure.Result = record.RollingBack
 	item = enter(item, record.Room)
-	item.Change.Direction, item.Change.Target, item.Failure = record.Rollback, item.Applied, &failure
+	item.Change.Direction, item.Change.Target, item.Change.Planned, item.Failure = record.Rollback, item.Applied, nil, &failure
 	return item
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
@@ -31,10 +32,16 @@ func makeRoom(item record.Item, seen Observation) (record.Item, Effect) {
 	if room == nil {
 		return item, Effect{Kind: MeasureRoom}
 	}
-	short := cmp.Or(room.Short, seen.WriteError)
+	short, rolling := cmp.Or(room.Short, seen.WriteError), enter(item, record.Roll)
+	if rolling.Change.Planned = room.Planned; undoes(change) {
+		// The owner's own values may bring others with them.
+		rolling.Change.Planned = nil
+	}
 	switch {
+	case room.Refusal != nil && !rollback:
+		return fail(item, seen, room.Refusal)
 	case short == nil && !room.Shrink:
-		return enter(item, record.Roll), Effect{Kind: LookAgain}
+		return rolling, Effect{Kind: LookAgain}
 	case room.Freeing && !late && seen.WriteError == nil:
 		return item, Effect{Kind: Wait, Waiting: awaitRoom}
 	case short == nil && !late:
@@ -44,7 +51,7 @@ func makeRoom(item record.Item, seen Observation) (record.Item, Effect) {
 	}
 	// A rollback goes ahead regardless: an addon left broken costs more than a pod that moves.
 	if rollback || change.AllowEviction && (room.Short == nil || room.Eviction) {
-		return enter(item, record.Roll), Effect{Kind: LookAgain, Problem: errors.New("going ahead: " + short.Error())}
+		return rolling, Effect{Kind: LookAgain, Problem: errors.New("going ahead: " + short.Error())}
 	}
 	return fail(item, seen, short)
 }
@@ -92,10 +99,15 @@ func timedOut(change *record.Change, waiting string, cause error) error {
 func followPods(item record.Item, seen Observation) (record.Item, Effect) {
 	change, r := item.Change, seen.Rollout
 	switch {
+	case r.Waiting == "" && len(seen.Altered) > 0:
+		return fail(item, seen, errors.New("its new pods are not as planned: "+strings.Join(seen.Altered, "; ")))
 	case r.Waiting == "":
 		return finish(item, seen)
 	case r.Blocker != nil && replacesBlocker(change, *r.Blocker, seen.Stalled):
 		return item, Effect{Kind: DeleteBlocker}
+	case change.Direction == record.Rollback && strings.Contains(r.Unschedulable, "Insufficient") && !r.Terminating && seen.WriteError == nil && seen.Stalled < change.Timeout():
+		// Other pods have taken the room that the failed change gave up.
+		return item, Effect{Kind: LowerPending, Waiting: r.Waiting}
 	case noWorse(change, r, seen.Stalled):
 		return finish(item, seen)
 	case seen.Refused != "" && seen.Stalled >= refusalGrace && !(undoes(change) && broken(change, r)):

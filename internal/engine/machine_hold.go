@@ -78,6 +78,8 @@ func beginRepair(item record.Item, seen Observation) (record.Item, Effect) {
 		refusal = seen.DryRun.Refusal
 	case seen.Room == nil:
 		return item, Effect{Kind: MeasureRoom}
+	case seen.Room.Refusal != nil:
+		refusal = seen.Room.Refusal
 	case seen.Room.Short != nil && seen.Room.Freeing:
 		return item, Effect{Kind: Wait, Waiting: awaitRoom}
 	default:
@@ -93,6 +95,7 @@ func beginRepair(item record.Item, seen Observation) (record.Item, Effect) {
 	change := unasked()
 	change.Direction, change.Target, change.Stage = record.Repair, item.Applied, record.Roll
 	change.Before, change.Drift = workload.Health{Lacking: item.Lacking}, seen.Drift
+	change.Planned, change.Template = seen.Room.Planned, seen.Template
 	if item.Change = &change; stopsRepairs(item.Failure) {
 		item.Failure = nil
 	}
@@ -104,11 +107,11 @@ func beginRepair(item record.Item, seen Observation) (record.Item, Effect) {
 }
 
 // repairIsOff reports whether a repair under way has lost its footing: it is
-// held back, or the workload has drifted in a way that it cannot repair.
+// held back, the owner has changed the workload again, or the drift is of a kind that it cannot repair.
 func repairIsOff(item record.Item, seen Observation) bool {
 	if seen.Route == plan.Unknown {
 		return false
 	}
-	return heldBack(item, seen) != nil || seen.Route == plan.Skipped || seen.Route == plan.Manual ||
+	return seen.Template != item.Change.Template && seen.Template != "" || heldBack(item, seen) != nil || seen.Route == plan.Skipped || seen.Route == plan.Manual ||
 		seen.Route == plan.InSync && seen.Write == nil && len(seen.Differences) > 0
 }

@@ -30,7 +30,7 @@ func statusOf(item record.Item, seen Observation) plan.EntryStatus {
 		if state = plan.StateChanging; len(faults) == 0 {
 			faults = []string{"the " + string(change.Direction) + " has yet to be finished, by the agent or the next apply"}
 		}
-	case state == plan.StateRefused:
+	case state == plan.StateRefused && !stopsRepairs(failure):
 	case failure != nil && len(faults) > 0 && (seen.Unrecorded || stopsRepairs(failure) || failure.Result == record.Stopped):
 		state, faults = plan.StateFailed, append(faults, "the last "+string(failure.Direction)+" failed: "+failure.Error())
 	case seen.Paused && (state == plan.StateDrifted || state == plan.StateHeld):

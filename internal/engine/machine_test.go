@@ -63,7 +63,7 @@ func TestNext(t *testing.T) {
 	held := record.Item{Applied: target(1)}
 	applying, reverting := under(record.Apply, record.Roll, 0, 1), under(record.Revert, record.Roll, 1, 0)
 	rollingBack, inRoom := under(record.Rollback, record.Roll, 0, 0), under(record.Apply, record.Room, 0, 1)
-	repairing := with(under(record.Repair, record.Roll, 1, 1), func(i *record.Item) { i.Change.Drift = values(9) })
+	repairing := with(under(record.Repair, record.Roll, 1, 1), func(i *record.Item) { i.Change.Drift, i.Change.Template = values(9), "t" })
 	failedRepair := with(held, func(i *record.Item) {
 		i.Failure = &record.Failure{Direction: record.Repair, Result: record.RolledBack, Template: "t"}
 	})
@@ -115,6 +115,8 @@ func TestNext(t *testing.T) {
 		{"a fight", Agent, held, with(drift, func(s *Observation) { s.Holdback = no }), "1", Rest, plan.StateDrifted},
 		{"a file alone needs no change", Agent, held, Observation{Route: plan.NeedsWrite, Write: new(plan.Repair), File: "f", DryRun: &DryRun{}}, "1", Write, plan.StateDrifted},
 		{"a repair that stalls is rolled back", Agent, repairing, rolling(late, workload.Rollout{Health: crashing}), "1, rollback to 1 at room, repair rolling-back", LookAgain, plan.StateChanging},
+		{"the owner's next change ends a repair", Agent, repairing, with(drift, func(s *Observation) { s.Template = "u" }), "1", LookAgain, plan.StateDrifted},
+		{"its pod would be refused", Agent, held, room(Room{Refusal: no}), "1, repair refused", Rest, plan.StateFailed},
 		{"a pause ends a repair", Agent, repairing, with(drift, func(s *Observation) { s.Paused = true }), "1", LookAgain, plan.StatePaused},
 		{"a failed repair is left alone", Agent, failedRepair, room(Room{}), "1, repair rolled-back", Rest, plan.StateFailed},
 		{"until the template changes", Agent, failedRepair, with(room(Room{}), func(s *Observation) { s.Template = "u" }), "1, repair to 1 at roll", Write, plan.StateChanging},
@@ -125,6 +127,9 @@ func TestNext(t *testing.T) {
 		{"it fits", Operator, inRoom, room(Room{}), "owner, apply to 1 at roll", LookAgain, plan.StateChanging},
 		{"old pods make room", Operator, inRoom, room(Room{Shrink: true}), "owner, apply to 1 at room", LowerPods, plan.StateChanging},
 		{"room is coming free", Operator, inRoom, room(Room{Short: no, Freeing: true}), "owner, apply to 1 at room", Wait, plan.StateChanging},
+		{"a rule that came late", Operator, inRoom, room(Room{Refusal: no}), "owner, rollback to owner at room, apply rolling-back", LookAgain, plan.StateChanging},
+		{"another limit has changed", Agent, applying, Observation{Altered: []string{"limit"}}, "owner, rollback to owner at room, apply rolling-back", LookAgain, plan.StateChanging},
+		{"a rollback's pod has no room", Agent, rollingBack, rolling(0, workload.Rollout{Unschedulable: "1 Insufficient cpu"}), "owner, rollback to owner at roll, apply rolling-back", LowerPending, plan.StateChanging},
 		{"no room", Operator, inRoom, room(Room{Short: no}), "owner, rollback to owner at room, apply rolling-back", LookAgain, plan.StateChanging},
 		{"a late hand edit", Operator, inRoom, with(drift, func(s *Observation) { s.Edits = []string{"image"} }), "owner, rollback to owner at room, apply rolling-back", LookAgain, plan.StateChanging},
 		{"a rollback goes ahead with no room", Agent, under(record.Rollback, record.Room, 1, 1), room(Room{Short: no}), "1, rollback to 1 at roll, apply rolling-back", LookAgain, plan.StateChanging},

@@ -58,6 +58,8 @@ type Observation struct {
 	Rollout workload.Rollout
 	// Trouble is a pod's own reason for not being ready, and Refused the API's for not creating one.
 	Trouble, Refused string
+	// Altered says which requests or limits of the new pods are not as the change planned them.
+	Altered []string
 	// Resized says which of the workload's current pods have other values than their template.
 	Resized []string
 
@@ -77,13 +79,16 @@ type Observation struct {
 // DryRun is the answer of trying a write without making it.
 type DryRun struct{ Refusal error }
 
-// Room says how a rollout fits the cluster as it is at this moment.
+// Room says how a rollout fits admission and the cluster as it is at this moment.
 type Room struct {
 	// Short says why it does not, and Eviction that it would if pods were preempted.
 	Short    error
 	Eviction bool
 	// Shrink says that the old pods must be lowered in place first.
 	Shrink bool
+	// Refusal says why the API would not take the new pod, and Planned what it would give that pod.
+	Refusal error
+	Planned budget.Values
 	// Freeing says that a terminating pod is about to give up its room.
 	Freeing bool
 }
@@ -105,6 +110,8 @@ const (
 	Write
 	// LowerPods lowers the old pods in place.
 	LowerPods
+	// LowerPending lowers the new pods that have no room, so that they can start.
+	LowerPending
 	// DeleteBlocker deletes the Rollout's Blocker.
 	DeleteBlocker
 )

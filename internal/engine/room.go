@@ -4,26 +4,33 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/kube/resize"
 	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 	"github.com/k3s-budget/k3s-budget/internal/record"
+	"github.com/k3s-budget/k3s-budget/internal/relief"
 )
 
 // measureRoom says how one change fits the cluster as it is at this moment.
 func (e *Engine) measureRoom(ctx context.Context, c *plan.Change, item record.Item) (*Room, fit.Verdict, error) {
+	refusal := e.admit(ctx, c)
+	if kube.Unanswered(refusal) && (away(refusal) != nil || item.Change == nil) {
+		return nil, fit.Verdict{}, refusal
+	}
 	// A change back to what is applied takes up the pods that have those values already.
 	step, moves := stepOf(c, item.Heading().Entry.Equal(item.Applied.Entry))
 	reserves := c.Reserve != nil && !c.Reserve.Written
 	if !moves && !reserves {
-		return &Room{}, fit.Verdict{}, nil
+		return &Room{Refusal: refusal}, fit.Verdict{}, nil
 	}
 	now, err := fit.Read(ctx, e.API)
 	if err != nil {
@@ -35,8 +42,12 @@ func (e *Engine) measureRoom(ctx context.Context, c *plan.Change, item record.It
 	} else {
 		verdict = now.Try(step)
 	}
-	room := &Room{Short: shortfall(verdict.Short), Shrink: verdict.Shrink != nil}
+	room := &Room{Refusal: refusal, Short: shortfall(verdict.Short), Shrink: verdict.Shrink != nil}
 	room.Eviction = errors.Is(room.Short, plan.ErrEviction)
+	if c.Admitted && c.Restarts && !slices.ContainsFunc(now.Pods, func(pod *fit.Pod) bool { return pod.Of(c.Live) && hasValues(c)(pod.Pod) }) {
+		// Every pod that the workload ends with will be a new one.
+		room.Planned = workload.Resources(&c.Planned.Pod().Spec)
+	}
 	var terminating []string
 	for _, pod := range now.Pods {
 		if pod.DeletionTimestamp != nil {
@@ -86,17 +97,48 @@ func (e *Engine) lowerPods(ctx context.Context, verdict fit.Verdict) (did string
 	return did, nil
 }
 
-// raisePods raises the pods that made room for a rollout that did not replace them.
-func (e *Engine) raisePods(ctx context.Context, w *workload.Workload) error {
-	if w == nil {
-		return nil
+// lowerPending lowers a workload's Pending pods by what they lack, one at a time.
+func (e *Engine) lowerPending(ctx context.Context, w *workload.Workload) (did string, err error) {
+	now, err := fit.Read(ctx, e.API)
+	if err != nil {
+		return "", err
+	}
+	for _, waiting := range now.Waiting() {
+		pod := waiting.Pod
+		if !pod.Of(w) {
+			continue
+		}
+		to := resize.Freeing(pod.Pod, waiting.Missing.CPU, waiting.Missing.Memory)
+		if len(to) == 0 || resize.Obstacle(pod.Pod, to) != nil {
+			return "", nil
+		}
+		if lowered, err := resize.Lower(ctx, e.API, pod.Pod, to, resize.Room); !lowered {
+			return "", err
+		}
+		return "lowered the requests of pod " + pod.Name + " in place, as other pods have taken its room", nil
+	}
+	return "", nil
+}
+
+// lowered lists the workload's pods that have made room, and lack their own requests.
+func (e *Engine) lowered(ctx context.Context, w *workload.Workload) ([]*corev1.Pod, error) {
+	if w == nil || e.API == nil {
+		return nil, nil
 	}
 	pods, err := w.Pods(ctx, e.API)
-	for _, pod := range pods {
-		if resize.LoweredFor(pod) == resize.Room && pod.DeletionTimestamp == nil {
-			_, _, raiseErr := resize.Raise(ctx, e.API, pod, math.MaxInt64)
-			err = errors.Join(err, raiseErr)
-		}
+	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
+		return resize.LoweredFor(pod) != resize.Room || pod.DeletionTimestamp != nil
+	}), err
+}
+
+// raisePods raises the pods that made room and were not replaced, as far as their nodes have room.
+func (e *Engine) raisePods(ctx context.Context, w *workload.Workload) error {
+	if pods, err := e.lowered(ctx, w); len(pods) == 0 {
+		return err
+	}
+	now, err := fit.Read(ctx, e.API)
+	if err == nil {
+		_, err = relief.Restore(ctx, e.API, now, func(pod *fit.Pod) bool { return pod.Of(w) && resize.LoweredFor(pod.Pod) == resize.Room })
 	}
 	return err
 }

@@ -4,13 +4,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"strings"
 	"time"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
+	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/resize"
 	"github.com/k3s-budget/k3s-budget/internal/kube/units"
 	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
@@ -134,6 +137,8 @@ func (e *Engine) runToCompletion(ctx context.Context, name string, target *budge
 		if result, err := conclude(step, target, run.Wait); result != "" {
 			if err == nil && result != plan.ResultStarted {
 				warnOfRest(step, result, run)
+			} else if step.Item.Failure != nil {
+				err = e.tellOfLowered(ctx, step, err)
 			}
 			return result, err
 		}
@@ -185,6 +190,19 @@ func conclude(step *Step, target *budget.Entry, wait bool) (plan.Result, error) 
 		return plan.ResultReverted, nil
 	}
 	return plan.ResultApplied, nil
+}
+
+// tellOfLowered keeps a rollback that has left pods lowered from saying that all is as before.
+func (e *Engine) tellOfLowered(ctx context.Context, step *Step, failure error) error {
+	pods, _ := e.lowered(ctx, step.Change.Live) // The failure is what matters if they cannot be read.
+	var all []string
+	for _, pod := range pods {
+		all = append(all, fmt.Sprintf("pod %s is lowered to %s of CPU, from %s", pod.Name, units.CPU(fit.Requests(resize.Lowered(pod, nil)).CPU), units.CPU(fit.Requests(resize.Original(pod)).CPU)))
+	}
+	if len(all) == 0 {
+		return failure
+	}
+	return hint.With(failure, "the workload has its earlier values again, but other pods have taken its room, so "+strings.Join(all, "; ")+". The agent raises it when there is room")
 }
 
 // warnOfRest says what a change that has ended leaves undone.

@@ -32,7 +32,12 @@ func (e *Engine) Status(ctx context.Context, request Request) (*plan.Status, err
 	if e.API != nil {
 		group.Go(func() (err error) { now, err = fit.Read(together, e.API); return err })
 	}
-	group.Go(func() (err error) { p, err = e.Observe(together, request); return err })
+	group.Go(func() (err error) {
+		if p, err = e.Observe(together, request); err == nil {
+			err = e.admitAll(together, p, false)
+		}
+		return err
+	})
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}

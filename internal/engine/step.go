@@ -163,6 +163,9 @@ func (s *stepper) look(ctx context.Context, options StepOptions) error {
 		} else if err != nil {
 			s.seen.Route, s.seen.Reason = plan.Unknown, err
 		}
+		if change := s.item.Change; change != nil && change.Planned != nil {
+			s.seen.Altered = altered(change.Planned, s.seen.Rollout.Current)
+		}
 	}
 	if s.seen.Stalled = s.memory.stalled(s.name, s.item, s.seen); s.item.Change != nil && s.seen.Stalled >= min(refusalGrace, s.item.Change.Timeout()) {
 		s.explain(ctx, c, s.pods, &s.seen)

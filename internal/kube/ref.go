@@ -13,15 +13,16 @@ type Kind struct{ APIVersion, Kind string }
 
 // The kinds that are asked for by name.
 var (
-	Addons      = Kind{"k3s.cattle.io/v1", "Addon"}
-	ConfigMaps  = Kind{"v1", "ConfigMap"}
-	HPAs        = Kind{"autoscaling/v2", "HorizontalPodAutoscaler"}
-	Deployments = Kind{"apps/v1", "Deployment"}
-	HelmCharts  = Kind{"helm.cattle.io/v1", "HelmChart"}
-	Events      = Kind{"v1", "Event"}
-	Namespaces  = Kind{"v1", "Namespace"}
-	Nodes       = Kind{"v1", "Node"}
-	Pods        = Kind{"v1", "Pod"}
+	Addons         = Kind{"k3s.cattle.io/v1", "Addon"}
+	ConfigMaps     = Kind{"v1", "ConfigMap"}
+	HPAs           = Kind{"autoscaling/v2", "HorizontalPodAutoscaler"}
+	Deployments    = Kind{"apps/v1", "Deployment"}
+	HelmCharts     = Kind{"helm.cattle.io/v1", "HelmChart"}
+	Events         = Kind{"v1", "Event"}
+	Namespaces     = Kind{"v1", "Namespace"}
+	Nodes          = Kind{"v1", "Node"}
+	ResourceQuotas = Kind{"v1", "ResourceQuota"}
+	Pods           = Kind{"v1", "Pod"}
 )
 
 // Named refers to one object. The namespace is empty for a cluster-wide kind.

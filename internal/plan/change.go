@@ -95,6 +95,8 @@ type Impact struct {
 	// Live is the workload now; without a cluster, as the files declare it.
 	// Planned is the same at the goal. Either is nil when unknown.
 	Live, Planned *workload.Workload
+	// Admitted says that Planned has the pod that the API made of it in a dry run.
+	Admitted bool
 	// Restarts says whether reaching the goal replaces the pods.
 	Restarts bool
 	// Shrinks says that the old pods must be lowered in place to make room.

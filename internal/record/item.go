@@ -89,6 +89,10 @@ type Change struct {
 	OverwriteEdits bool      `json:"overwriteEdits,omitempty"`
 	// Before is how broken the workload was, which the change must not make worse.
 	Before workload.Health `json:"before,omitzero"`
+	// Planned holds every request and limit that the new pods are to have, if that is known.
+	Planned budget.Values `json:"planned,omitempty"`
+	// Template identifies the pod template that a repair was checked for.
+	Template string `json:"template,omitempty"`
 	// Drift holds the live values that a change to what is already applied
 	// replaces. Its rollback puts them back.
 	Drift budget.Values `json:"drift,omitempty"`

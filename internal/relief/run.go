@@ -10,6 +10,7 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/resize"
 	"github.com/k3s-budget/k3s-budget/internal/record"
 )
 
@@ -111,7 +112,7 @@ func (r Runner) End(ctx context.Context) (*Result, error) {
 	}
 	now, err := fit.Read(ctx, r.API)
 	if err == nil {
-		result.Moves, err = Restore(ctx, r.API, now)
+		result.Moves, err = Restore(ctx, r.API, now, func(pod *fit.Pod) bool { return resize.LoweredFor(pod.Pod) == resize.Relief })
 	}
 	if err != nil {
 		return nil, err

@@ -61,7 +61,7 @@ func (p *Printer) Relief(r *relief.Result) {
 	case r.Ending:
 		p.say("", fmt.Sprintf("Relief is off; %s restored.", pods))
 		if len(left) > 0 {
-			p.say("", "For the rest, free some CPU and run k3s-budget relief off again.")
+			p.say("", "The agent raises the rest when there is room, and so does another relief off.")
 		}
 	case !r.Preview:
 		p.say("", fmt.Sprintf("Lowered %s by %s in all.", pods, sum))

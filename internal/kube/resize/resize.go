@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/k3s-budget/k3s-budget/internal/kube"
@@ -204,20 +205,24 @@ func Lower(ctx context.Context, api *kube.Client, pod *corev1.Pod, to corev1.Res
 	return err == nil, unlessGone(err)
 }
 
-// Raise restores a lowered pod's requests, adding at most spare millicores. It
-// returns what it added, and what the pod still lacks.
-func Raise(ctx context.Context, api *kube.Client, pod *corev1.Pod, spare int64) (added, lacking int64, err error) {
+// Raise restores a lowered pod's requests, adding at most what is spare.
+// It returns what it added, and what the pod still lacks.
+func Raise(ctx context.Context, api *kube.Client, pod *corev1.Pod, spare Amounts) (added, lacking Amounts, err error) {
+	added, lacking = Amounts{}, Amounts{}
 	changes, noted := requests{}, noteOf(pod).Requests
 	for _, c := range resizable(pod) {
 		for name, was := range noted[c.Name] {
 			now, has := c.Resources.Requests[name]
-			if has && name == corev1.ResourceCPU && was.Cmp(now) > 0 {
-				need := was.MilliValue() - now.MilliValue()
-				grant := max(0, min(need, spare-added))
-				added, lacking = added+grant, lacking+need-grant
-				was = *resource.NewMilliQuantity(now.MilliValue()+grant, resource.DecimalSI)
+			need := was.MilliValue() - now.MilliValue()
+			if !has || need <= 0 {
+				continue
 			}
-			if has && was.Cmp(now) > 0 {
+			grant := max(0, min(need, spare[name]-added[name]))
+			if added[name] += grant; grant < need {
+				lacking[name] += need - grant
+				was = *resource.NewMilliQuantity(now.MilliValue()+grant, was.Format)
+			}
+			if grant > 0 {
 				changes.set(c.Name, name, was)
 			}
 		}
@@ -225,10 +230,43 @@ func Raise(ctx context.Context, api *kube.Client, pod *corev1.Pod, spare int64) 
 	if len(changes) > 0 {
 		err = send(ctx, api, pod, changes, false)
 	}
-	if err == nil && lacking == 0 {
+	if err == nil && len(lacking) == 0 {
 		err = annotate(ctx, api, pod, nil)
 	}
 	return added, lacking, unlessGone(err)
+}
+
+// Amounts are thousandths of each resource.
+type Amounts map[corev1.ResourceName]int64
+
+// Freeing returns what to lower a pod to, so that it requests so many millicores and bytes less.
+func Freeing(pod *corev1.Pod, cpu, memory int64) corev1.ResourceList {
+	to := corev1.ResourceList{}
+	for name, excess := range (Amounts{corev1.ResourceCPU: cpu, corev1.ResourceMemory: memory * 1000}) {
+		if excess <= 0 {
+			continue
+		}
+		var sum, n int64
+		for _, c := range resizable(pod) {
+			if request := c.Resources.Requests[name]; !request.IsZero() {
+				sum, n = sum+request.MilliValue(), n+1
+			}
+		}
+		if share := max(0, sum-excess) / max(n, 1); name == corev1.ResourceCPU {
+			to[name] = *resource.NewMilliQuantity(share, resource.DecimalSI)
+		} else {
+			to[name] = *resource.NewQuantity(max(share/1000>>20, 1)<<20, resource.BinarySI)
+		}
+	}
+	return to
+}
+
+// AnyLowered reports whether the cluster has a pod that we have lowered. It reads metadata alone.
+func AnyLowered(ctx context.Context, api *kube.Client) (found bool, err error) {
+	err = api.EachPodMetadata(ctx, func(meta *metav1.ObjectMeta) {
+		found = found || meta.DeletionTimestamp == nil && LoweredFor(&corev1.Pod{ObjectMeta: *meta}) != ""
+	})
+	return found, err
 }
 
 func unlessGone(err error) error {

@@ -36,8 +36,9 @@ type Rollout struct {
 	Unseen bool
 	// Progress grows as old pods go, and as new ones come and get ready.
 	Progress int
-	// New is the health of the pods that have the template.
-	New Health
+	// Current are the pods that have the template, and New is their health.
+	Current []*corev1.Pod
+	New     Health
 	// OldReady counts the ready pods that the controller is still to replace.
 	OldReady int32
 	// Terminating says that a pod is giving up its place, or is being made way for.
@@ -77,12 +78,18 @@ func (w *Workload) Settled() bool {
 	return w.Status.ObservedGeneration >= w.Generation && all == w.Replicas() && updated >= all && available >= all
 }
 
+// Down reports whether the workload wants pods and has none available.
+func (w *Workload) Down() bool {
+	_, _, available := w.counts()
+	return available == 0 && w.Replicas() > 0
+}
+
 // Rollout judges the workload's pods. budgeted are the fields that a change is about.
 func (w *Workload) Rollout(pods []*corev1.Pod, down map[string]bool, budgeted budget.Values) Rollout {
 	var r Rollout
 	var ready, fresh, old, heldBack, stranded int32
 	all, updated, available := w.counts()
-	template := PodValues(&w.Pod().Spec, budgeted)
+	template := PodValues(&w.Running(nil).Pod().Spec, budgeted)
 	for _, pod := range pods {
 		behind := !carries(pod, template, updated >= all)
 		outdated := behind
@@ -151,6 +158,7 @@ func (h *Health) count(pod *corev1.Pod) int32 {
 }
 
 func (r *Rollout) noteNew(pod *corev1.Pod) {
+	r.Current = append(r.Current, pod)
 	r.Progress += 1 + int(r.New.count(pod))
 	r.Terminating = r.Terminating || pod.Status.NominatedNodeName != ""
 	r.Unschedulable = cmp.Or(r.Unschedulable, Unschedulable(pod))

@@ -106,7 +106,7 @@ func PodValues(spec *corev1.PodSpec, like budget.Values) budget.Values {
 
 // With returns a copy of the workload that carries values.
 func (w *Workload) With(values budget.Values) *Workload {
-	after := *w
+	after := *w.Running(nil)
 	after.Spec.Template = *w.Spec.Template.DeepCopy()
 	for field, value := range values {
 		list, name := resourceList(&after.Spec.Template.Spec, field)

@@ -32,7 +32,8 @@ type Workload struct {
 		Paused   bool
 		// Strategy is a Deployment's, and UpdateStrategy that of the other kinds.
 		Strategy, UpdateStrategy strategy
-		VolumeClaimTemplates     []struct{}
+		VolumeClaimTemplates     []struct{ Metadata struct{ Name string } }
+		ServiceName              string
 		Ordinals                 struct{ Start int32 }
 	}
 	Status struct {
@@ -44,6 +45,9 @@ type Workload struct {
 	}
 	// HPA is the workload's autoscaler, if it has one and that was looked up.
 	HPA *autoscalingv2.HorizontalPodAutoscaler `json:"-"`
+
+	// pod is one of its pods as admission leaves it, if that is known.
+	pod *corev1.Pod
 }
 
 // Decode reads a workload from its JSON.
@@ -73,9 +77,12 @@ func (w *Workload) Replicas() int32 {
 	return ptr.Deref(w.Spec.Replicas, 1)
 }
 
-// Pod returns a pod as the API would store it: a limit with no request also
-// sets the request.
+// Pod returns a pod as the API would store it. Where admission was not asked,
+// that is the template, in which a limit with no request also sets the request.
 func (w *Workload) Pod() *corev1.Pod {
+	if w.pod != nil {
+		return w.pod.DeepCopy()
+	}
 	template := w.Spec.Template.DeepCopy()
 	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
 	pod.Namespace = w.Namespace

@@ -66,3 +66,14 @@ func TestResolveRefusesWhatThePodCannotTake(t *testing.T) {
 		}
 	}
 }
+
+func TestAStatefulSetsPodIsTriedWithItsClaims(t *testing.T) {
+	w, err := Decode([]byte(`{"kind": "StatefulSet", "metadata": {"name": "db"}, "spec": {"volumeClaimTemplates": [{"metadata": {"name": "data"}}]}}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	pod := w.asSent()
+	if kind, name := OwnerOf(pod); kind != "StatefulSet" || name != "db" || len(pod.Spec.Volumes) != 1 || pod.Spec.Volumes[0].PersistentVolumeClaim.ClaimName != "data-db-0" {
+		t.Errorf("got %+v", pod)
+	}
+}

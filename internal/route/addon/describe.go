@@ -82,7 +82,16 @@ func (l *look) describe(ctx context.Context) error {
 		if _, err := l.Live.With(l.Wanted).Resolve(l.entry); err != nil {
 			return err
 		}
-		l.Now, l.Planned = l.Live.Values(fields), l.Live.With(l.Wanted)
+		// k3s sets all that the file declares, and removes what the last one declared and this does not.
+		declared := budget.Values{}
+		if before.workload != nil {
+			for field := range workload.Resources(&before.workload.Spec.Template.Spec) {
+				declared[field] = budget.Value{}
+			}
+		}
+		maps.Copy(declared, workload.Resources(&target.workload.Spec.Template.Spec))
+		maps.Copy(declared, l.Wanted)
+		l.Now, l.Planned = l.Live.Values(fields), l.Live.With(declared)
 		if l.entry != nil || !l.tree.surges() {
 			// A revert rolls with the surge strategy still in force.
 			l.Planned.Spec.Strategy = target.workload.Spec.Strategy

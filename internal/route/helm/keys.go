@@ -17,8 +17,6 @@ import (
 // ErrNoKey marks a field that the chart's values were not found to set.
 var ErrNoKey = errors.New("no usable key in the chart's values")
 
-var resourceKeys = []budget.Key{budget.RequestsCPU, budget.RequestsMemory, budget.LimitsCPU, budget.LimitsMemory}
-
 // mark is a value that no other key is given, so that it can be told in a manifest.
 type mark struct {
 	path  Path
@@ -69,7 +67,7 @@ func resourceMarks(tables []Path) []mark {
 	var marks []mark
 	for _, path := range tables {
 		// Limits come last, and so stay above the requests for a chart that checks.
-		for _, key := range resourceKeys {
+		for _, key := range budget.ResourceKeys {
 			unit := "m"
 			if _, name := key.Resource(); name == "memory" {
 				unit = "Mi"

@@ -128,7 +128,7 @@ func TestAgentSettlesTheChangeOfACommandThatDied(t *testing.T) {
 	s.run(0, "apply", coredns)
 	tree := s.tree()
 	s.agent()
-	s.forbid("", "pods", "object.spec.containers[0].resources.requests.cpu == '60m'", "no pod of 60m")
+	s.forbid("", "pods", "!request.dryRun && object.spec.containers[0].resources.requests.cpu == '60m'", "no pod of 60m")
 	s.budget(cpuBudget(coredns, "60m"))
 	doomed := s.start("apply", "--timeout", "8s")
 	s.awaitCPU(coredns, "60m")

@@ -109,7 +109,7 @@ func TestPodThatNeverStartsIsRolledBack(t *testing.T) {
 	s.run(0, "apply", coredns)
 	tree := s.tree()
 	s.guardDNS()
-	s.forbid("", "pods", "object.spec.containers[0].resources.requests.cpu == '60m'", "no pod of 60m")
+	s.forbid("", "pods", "!request.dryRun && object.spec.containers[0].resources.requests.cpu == '60m'", "no pod of 60m")
 	s.budget(cpuBudget(coredns, "60m"))
 	s.run(1, "apply", "--timeout", "8s").says("refuses to create its pods", "no pod of 60m", "previous state is back")
 	equal(t, "CPU", s.cpu(coredns), "50m")

@@ -76,6 +76,7 @@ func (s *server) restartKubeletWith(allocatableCPU string) {
 }
 
 func TestAClusterLeftByTheFirstReleaseIsHeldVerifiedAndReverted(t *testing.T) {
+	testbed.Full(t)
 	t.Parallel()
 	old := firstRelease(t)
 	c := testbed.NewCluster(t)
@@ -187,6 +188,7 @@ func TestAClusterLeftByTheFirstReleaseIsHeldVerifiedAndReverted(t *testing.T) {
 }
 
 func TestAnAgentOfTheFirstReleaseStandsStillBesideANewerServer(t *testing.T) {
+	testbed.Full(t)
 	t.Parallel()
 	old := firstRelease(t)
 	c, stock := testbed.NewCluster(t), testbed.SampleStock(t)

@@ -91,7 +91,7 @@ func TestAbandonedRolloutRaisesTheOldPodsAgain(t *testing.T) {
 		return all
 	}
 	before, tree := dns(), s.tree()
-	s.forbid("", "pods", "object.spec.containers[0].resources.requests.cpu == '60m'", "no pod of 60m")
+	s.forbid("", "pods", "!request.dryRun && object.spec.containers[0].resources.requests.cpu == '60m'", "no pod of 60m")
 	s.budget(cpuBudget(coredns, "60m"))
 	s.run(1, "apply", "--timeout", "8s").says("lowered the old pods", "no pod of 60m", "previous state is back")
 	s.until("the old pods to be as they were", func() bool { return dns() == before })

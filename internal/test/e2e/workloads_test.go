@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-
-	"github.com/k3s-budget/k3s-budget/internal/test/testbed"
 )
 
 // workloadYAML is a workload of one pod in the default namespace. meta is added to its metadata.
@@ -168,9 +166,7 @@ metadata: {name: floor}
 spec: {policyName: floor}`
 
 func TestBadWorkloadEntriesChangeNothing(t *testing.T) {
-	t.Parallel()
-	c := testbed.NewCluster(t, "--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true")
-	s := join(t, c, "node1", testbed.SampleStock(t))
+	s := newServer(t)
 	s.install(workloadYAML("Deployment", "web", "", oneContainer("100m")) + hpaYAML("web", "") +
 		workloadYAML("Deployment", "twin", "", oneContainer("100m")) + workloadYAML("DaemonSet", "twin", "", oneContainer("100m")))
 	for entries, want := range map[string]string{
@@ -217,7 +213,7 @@ func TestAFailureMidwayKeepsEarlierEntriesAndApplyFinishesTheJob(t *testing.T) {
 		s.install(workloadYAML("Deployment", name, "", oneContainer("100m")))
 	}
 	s.Kubectl("wait", "--for=condition=Available", "--timeout=3m", "deployment", "--all")
-	s.forbid("", "pods", "object.metadata.name.startsWith('b-')", "no pods for b")
+	s.forbid("", "pods", "!request.dryRun && object.metadata.name.startsWith('b-')", "no pods for b")
 	s.budget("workloads: {default/a: &less {requests: {cpu: 10m}}, default/b: *less, default/c: *less}")
 	states := func(p *process) string {
 		return fmt.Sprint(decode[struct{ Entries []struct{ State string } }](p).Entries)

@@ -97,6 +97,7 @@ func (p *controlPlane) start() {
 		"--disable-admission-plugins=TaintNodesByCondition",
 		"--enable-priority-and-fairness=false",
 		"--profiling=false",
+		"--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
 	}, p.apiFlags)...)
 	client, err := discovery.NewDiscoveryClientForConfig(loadRESTConfig(p.t, p.path(stableKubeconfigFile)))
 	failOn(p.t, "make a client", err)

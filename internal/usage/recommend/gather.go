@@ -43,7 +43,7 @@ func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, source
 	if facts.LimitRanges, err = kube.List[corev1.LimitRange](ctx, e.API, kube.Kind{APIVersion: "v1", Kind: "LimitRange"}.In(""), kube.Selector{}); err != nil {
 		return nil, err
 	}
-	if facts.Quotas, err = kube.List[corev1.ResourceQuota](ctx, e.API, kube.Kind{APIVersion: "v1", Kind: "ResourceQuota"}.In(""), kube.Selector{}); err != nil {
+	if facts.Quotas, err = kube.List[corev1.ResourceQuota](ctx, e.API, kube.ResourceQuotas.In(""), kube.Selector{}); err != nil {
 		return nil, err
 	}
 	if facts.Usage, err = source.Read(ctx, e.Env, facts.Cluster, facts.Workloads); err != nil {
