@@ -25,7 +25,6 @@ import (
 )
 
 const (
-	resetLimit = 30 * time.Second
 	// The API server renews its own Lease, and keeps an APIService for each group that it serves.
 	notSelfManaged = "!apiserver.kubernetes.io/identity,!kube-aggregator.kubernetes.io/automanaged"
 )
@@ -49,7 +48,7 @@ func (p *controlPlane) reset() error {
 	if p.api == nil || slices.ContainsFunc(append([]*child{p.etcd, p.api}, p.controllers...), func(c *child) bool { return !c.running() }) {
 		return errors.New("a part of it has stopped")
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), resetLimit)
+	ctx, cancel := context.WithTimeout(context.Background(), waitLimit)
 	defer cancel()
 	s := newSweeper(p.t, loadRESTConfig(p.t, p.path(stableKubeconfigFile)))
 	hadPolicy := false
