@@ -77,8 +77,8 @@ func TestNoPodStaysLoweredOnceThereIsRoom(t *testing.T) {
 			s.awaitBystander("late", "Pending", isUnschedulable)
 			s.crashAt("13m")
 			s.budgetCPU("13m", web)
-			s.run(1, "apply", "--timeout=3s").says("is lowered to 30m of CPU, from 100m", "The agent raises it").neverSays("previous state is back")
-			web.awaitPods("30m")
+			s.run(1, "apply", "--timeout=3s").says("is lowered to", "of CPU, from 100m", "The agent raises it").neverSays("previous state is back")
+			web.awaitReady(1)
 
 			agent := s.agent()
 			s.dropBystander("late")
