@@ -21,7 +21,7 @@ func main() {
 	// A command is over in moments, and most of what it allocates stays in use until then.
 	debug.SetGCPercent(200)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	app := &app{out: &report.Printer{Out: os.Stdout, Err: os.Stderr, Format: report.Text}}
+	app := &app{out: report.NewPrinter(os.Stdout, os.Stderr, os.Args[1:])}
 	err := app.root().ExecuteContext(ctx)
 	stop()
 	switch {

@@ -35,7 +35,7 @@ func list[T any](items []T) []T { return append([]T{}, items...) }
 
 func emit[T any](p *Printer, object T) {
 	p.answered = true
-	encoder := json.NewEncoder(p.Out)
+	encoder := json.NewEncoder(maskedWriter{p.mask, p.Out})
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	_ = encoder.Encode(object) // These types always encode, and a closed pipe has nobody left to tell.

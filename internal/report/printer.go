@@ -30,11 +30,18 @@ type Printer struct {
 	Out, Err io.Writer
 	Format   Format
 
+	mask     mask
 	said     map[string]bool
 	progress string
 	warnings []problem
 	// answered is set once the JSON object has been written.
 	answered bool
+}
+
+// NewPrinter returns a Printer whose errors, warnings and log show no credentials from a URL or from args.
+func NewPrinter(out, err io.Writer, args []string) *Printer {
+	m := newMask(args)
+	return &Printer{Out: out, Err: maskedWriter{m, err}, Format: Text, mask: m}
 }
 
 // The library turns these off when standard output is no terminal, and for NO_COLOR.
