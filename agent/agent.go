@@ -96,9 +96,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer release()
-	if a.files, err = watchFiles(a.soon); err != nil {
-		return err
-	}
+	a.files = &fileWatch{queue: a.soon}
 	defer a.files.close()
 	a.objects = watchObjects(ctx, a.soon)
 	stopMeasuring, err := a.measure(ctx)

@@ -18,47 +18,57 @@ import (
 // fileWatch reports changes to a set of files and folder trees. It watches
 // their folders, so a file may be replaced by rename, or not exist yet.
 type fileWatch struct {
+	queue func(task)
+	// watcher is nil until the system has one to give.
 	watcher *fsnotify.Watcher
 	paths   atomic.Pointer[map[string]task]
 }
 
-const inotifyHint = "raise fs.inotify.max_user_instances and max_user_watches"
+const inotifyHint = "raise fs.inotify.max_user_instances and max_user_watches; until then the files are read again every minute"
 
-func watchFiles(queue func(task)) (*fileWatch, error) {
+func (w *fileWatch) open() error {
+	if w.watcher != nil {
+		return nil
+	}
 	watcher, err := fsnotify.NewWatcher()
 	if err != nil {
-		return nil, hint.With(fmt.Errorf("watch files: %w", err), inotifyHint)
+		return hint.With(fmt.Errorf("watch files: %w", err), inotifyHint)
 	}
-	w := &fileWatch{watcher: watcher}
-	w.paths.Store(new(map[string]task))
-	go func() {
-		for {
-			select {
-			case event, open := <-watcher.Events:
-				if !open {
-					return
-				}
-				// A write that fails on a full disk must not wake the agent to try it again.
-				for path, t := range *w.paths.Load() {
-					switch name := filepath.Clean(event.Name); {
-					case disk.Temporary(name):
-					case inside(name, path) && (name != path || !isLink(path)):
-						queue(t)
-					case inside(path, name):
-						// A folder or link on the way to it has changed.
-						queue(task{kind: hostTask})
-					}
-				}
-			case <-watcher.Errors:
-				// After an overflow, anything may have changed.
-				queue(task{kind: hostTask})
-			}
-		}
-	}()
-	return w, nil
+	w.watcher = watcher
+	go w.forward(watcher)
+	return nil
 }
 
-func (w *fileWatch) close() { _ = w.watcher.Close() }
+func (w *fileWatch) forward(watcher *fsnotify.Watcher) {
+	for {
+		select {
+		case event, open := <-watcher.Events:
+			if !open {
+				return
+			}
+			// A write that fails on a full disk must not wake the agent to try it again.
+			for path, t := range *w.paths.Load() {
+				switch name := filepath.Clean(event.Name); {
+				case disk.Temporary(name):
+				case inside(name, path) && (name != path || !isLink(path)):
+					w.queue(t)
+				case inside(path, name):
+					// A folder or link on the way to it has changed.
+					w.queue(task{kind: hostTask})
+				}
+			}
+		case <-watcher.Errors:
+			// After an overflow, anything may have changed.
+			w.queue(task{kind: hostTask})
+		}
+	}
+}
+
+func (w *fileWatch) close() {
+	if w.watcher != nil {
+		_ = w.watcher.Close()
+	}
+}
 
 func inside(path, dir string) bool { return strings.HasPrefix(path+"/", dir+"/") }
 
@@ -82,6 +92,9 @@ func (w *fileWatch) follow(paths map[string]task) error {
 		}
 	}
 	w.paths.Store(&all)
+	if err := w.open(); err != nil {
+		return err
+	}
 	dirs := map[string]bool{}
 	var failure error
 	// Each folder is watched before it is listed, so that none made meanwhile is missed.

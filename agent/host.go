@@ -53,6 +53,7 @@ func (t *turn) connect(ctx context.Context) (err error) {
 	}
 	t.known.forget(returned)
 	t.queue.Add(task{kind: recordTask})
+	// Failing has this task tried again, and so stands in for the missing watches.
 	return cmp.Or(outage, unwatched)
 }
 
