@@ -1,12 +1,14 @@
 package addon
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -27,6 +29,11 @@ const deployManager = "deploy@"
 
 // patience is how long a request may stand before another is made: four of k3s's polls.
 const patience = time.Minute
+
+// cacheLag is how long a request may go unanswered before the file is touched
+// again. k3s reads Addons from a cache: a poll that sees the touch before the
+// cache has the request skips the file, and remembers its time.
+const cacheLag = 3 * time.Second
 
 type addonObject struct {
 	Metadata metav1.ObjectMeta `json:"metadata"`
@@ -124,19 +131,37 @@ func (l *look) await(ctx context.Context, file disk.File) error {
 	if l.ack.object == nil {
 		since = time.Now().Add(-patience)
 	}
-	if file.Modified.Before(since) {
-		l.Next = &plan.Action{Purpose: plan.Tidy, Do: func(context.Context) error {
-			return disk.Touch(file.Path, later(since, time.Now()))
-		}}
+	var err error
+	var rejection string
+	if l.ack.object != nil {
+		rejection, err = l.rejection(ctx, later(since, file.Modified))
 	}
-	if l.ack.object == nil {
-		return nil
+	touch := func(at time.Time) {
+		l.Next = &plan.Action{Purpose: plan.Tidy, Do: func(context.Context) error { return disk.Touch(file.Path, at) }}
 	}
-	event, seen, err := l.API.LastWarning(ctx, metav1.NamespaceSystem, l.ack.object.Metadata.UID)
-	if seen.After(later(since, file.Modified)) {
-		l.Set(plan.Rejected, fmt.Errorf("k3s rejected %s: %s", file.Path, event))
+	switch {
+	case rejection != "":
+		l.Set(plan.Rejected, fmt.Errorf("k3s rejected %s: %s", file.Path, rejection))
+	case file.Modified.Before(since):
+		touch(later(since, time.Now()))
+	case l.Clock.Age(file.Path, fmt.Sprint(l.ack.checksum, file.Modified.UnixNano())) > cacheLag:
+		// The least step that every file system keeps, so that a rejection still comes after the file's time.
+		touch(file.Modified.Add(time.Second))
 	}
 	return err
+}
+
+// rejection returns this server's last warning about the Addon since a time, or "".
+// Another server's is about its own file, and has the time of its own clock.
+func (l *look) rejection(ctx context.Context, since time.Time) (text string, _ error) {
+	warnings := kube.Selector{Fields: "type=Warning,involvedObject.uid=" + string(l.ack.object.Metadata.UID)}
+	events, err := kube.List[corev1.Event](ctx, l.API, kube.Events.In(metav1.NamespaceSystem), warnings)
+	for _, event := range events {
+		if cmp.Or(event.Source.Host, l.Host.Node) == l.Host.Node && event.LastTimestamp.After(since) {
+			text, since = event.Reason+": "+event.Message, event.LastTimestamp.Time
+		}
+	}
+	return text, err
 }
 
 func later(a, b time.Time) time.Time {

@@ -73,8 +73,25 @@ func (r *Route) Inspect(ctx context.Context, goal plan.Goal) (*plan.Change, erro
 	if l.tree, err = readTree(r.Host.Manifests, string(r.StateDir), addon); err == nil {
 		err = l.decide(ctx)
 	}
+	if err == nil {
+		err = l.checkFolder()
+	}
 	l.Refuse(err)
 	return l.Change, nil
+}
+
+// checkFolder refuses whatever k3s would have to apply, while it cannot.
+func (l *look) checkFolder() error {
+	blocked := l.tree.blocked()
+	switch {
+	case blocked == nil || l.State == plan.Skipped || l.entry == nil && l.API == nil:
+		// Without the cluster, taking our files away waits for nothing.
+	case l.State == plan.Waiting || l.Next != nil && l.Next.Purpose != plan.Tidy:
+		return blocked
+	case l.entry != nil:
+		l.Warnings = append(l.Warnings, blocked)
+	}
+	return nil
 }
 
 func (l *look) deployment() kube.Ref {

@@ -30,6 +30,8 @@ type tree struct {
 	skips []string
 	// others are the other manifests in the folder, less those that the user skips.
 	others []string
+	// dangling are the links that lead nowhere. One is enough to stop k3s from applying any file.
+	dangling []string
 }
 
 func readTree(manifests, stateDir string, addon addons.Addon) (*tree, error) {
@@ -74,7 +76,7 @@ func isLink(path string) bool {
 
 // scan walks the whole folder, as a .skip works from anywhere in it.
 func (t *tree) scan(manifests string) error {
-	paths, err := walk(manifests, true)
+	paths, err := t.walk(manifests, true)
 	skipped := map[string]bool{}
 	for _, path := range paths {
 		if name, ok := strings.CutSuffix(filepath.Base(path), ".skip"); ok && path != t.marker.Path {
@@ -95,7 +97,7 @@ func (t *tree) scan(manifests string) error {
 
 // walk lists the files under dir. As in k3s, a link to a folder is followed,
 // but no further link inside that one.
-func walk(dir string, follow bool) (paths []string, _ error) {
+func (t *tree) walk(dir string, follow bool) (paths []string, _ error) {
 	// The trailing separator enters a dir that is itself a link.
 	err := filepath.WalkDir(dir+string(filepath.Separator), func(path string, entry fs.DirEntry, err error) error {
 		if errors.Is(err, fs.ErrNotExist) {
@@ -105,8 +107,12 @@ func walk(dir string, follow bool) (paths []string, _ error) {
 			return err
 		}
 		found := []string{path}
-		if follow && entry.Type() == fs.ModeSymlink && isDir(path) {
-			found, err = walk(path, false)
+		if follow && entry.Type() == fs.ModeSymlink {
+			if target, broken := os.Stat(path); broken != nil {
+				t.dangling = append(t.dangling, path)
+			} else if target.IsDir() {
+				found, err = t.walk(path, false)
+			}
 		}
 		paths = append(paths, found...)
 		return err
@@ -114,9 +120,13 @@ func walk(dir string, follow bool) (paths []string, _ error) {
 	return paths, err
 }
 
-func isDir(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir()
+// blocked says why k3s applies nothing from the folder, or returns nil.
+func (t *tree) blocked() error {
+	if len(t.dangling) == 0 {
+		return nil
+	}
+	return hint.With(fmt.Errorf("k3s applies no manifest while a link in its folder leads nowhere: %s", strings.Join(t.dangling, ", ")),
+		"remove the link, or restore what it points to")
 }
 
 // ours reports whether either of our files is there.
