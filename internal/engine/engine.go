@@ -11,6 +11,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
@@ -68,28 +69,31 @@ func open(ctx context.Context, options Options, m *memory) (*Engine, error) {
 	e := &Engine{Env: plan.Env{Offline: options.Offline, Clock: &m.clock}, options: options, memory: m}
 	host, err := k3s.Find(k3s.Options{Root: options.Root, DataDir: options.DataDir})
 	kubeconfig := options.Kubeconfig
+	var source kube.Source = kube.File(kubeconfig)
 	switch remote := kubeconfig != "" && !options.Offline; {
-	case remote && (errors.Is(err, k3s.ErrAbsent) || errors.Is(err, k3s.ErrAgentOnly)):
+	case remote && (errors.Is(err, k3s.ErrAbsent) || errors.Is(err, k3s.ErrAgentOnly) || err == nil && host.EtcdOnly):
 	case err != nil:
 		return nil, err
 	case options.DataDir != "" && !exists(options.DataDir):
 		return nil, hint.With(fmt.Errorf("%w: there is no %s", k3s.ErrAbsent, options.DataDir), "check --data-dir, or leave it out to use k3s's own setting")
-	case remote && kube.Unrelated(kubeconfig, host.Kubeconfig):
+	case host.EtcdOnly:
+		return nil, refuseEtcdOnly(ctx, host, options)
+	case remote && kube.Unrelated(source, credentials(host, options)):
 		e.Warnings = append(e.Warnings, fmt.Errorf("%s is not for this host's k3s, so the files here are left out", kubeconfig))
 	default:
 		e.Host, e.StateDir = host, state.Under(options.Root)
 		if kubeconfig == "" {
-			kubeconfig = host.Kubeconfig
+			source = credentials(host, options)
 		}
 	}
-	if options.Kubeconfig != "" && !options.Offline && !exists(kubeconfig) {
+	if kubeconfig != "" && !options.Offline && !exists(kubeconfig) {
 		return nil, hint.With(fmt.Errorf("%w: there is no kubeconfig at %s", kube.ErrAway, kubeconfig), "check --kubeconfig")
 	}
 	if options.Offline {
 		e.use(nil, errors.New("--offline was given"))
 		return e, nil
 	}
-	api, err := kube.Connect(ctx, kubeconfig)
+	api, err := kube.ConnectTo(ctx, source)
 	if err != nil && (e.Host == nil || !errors.Is(err, kube.ErrAway)) {
 		return nil, err
 	}
@@ -116,7 +120,7 @@ func exists(path string) bool {
 
 // reconnect takes up new certificates, if the same cluster answers to them.
 func (e *Engine) reconnect(ctx context.Context) {
-	if api, err := kube.Connect(ctx, e.API.Kubeconfig); err == nil && api.ID == e.API.ID {
+	if api, err := kube.ConnectTo(ctx, e.API.Source); err == nil && api.ID == e.API.ID {
 		e.use(api, nil)
 	}
 }
@@ -162,7 +166,7 @@ func (e *Engine) Files() []string {
 	if e.Host == nil {
 		return []string{e.options.Kubeconfig}
 	}
-	paths := append([]string{e.Host.Kubeconfig}, e.Host.Sources...)
+	paths := slices.Clone(e.Host.Sources)
 	for _, r := range onDisk[plan.OnDisk](e) {
 		paths = append(paths, r.Paths()...)
 	}

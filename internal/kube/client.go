@@ -4,10 +4,12 @@
 package kube
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -38,23 +40,38 @@ func init() { klog.SetLogger(logr.Discard()) }
 type Client struct {
 	// ID is the UID of kube-system, which differs in a reinstalled cluster.
 	ID string
-	// Kubeconfig is the file that the client was made from.
-	Kubeconfig string
+	// Source is what the client was made from.
+	Source Source
 
-	rest *rest.RESTClient
+	kubeconfig *clientcmdapi.Config
+	rest       *rest.RESTClient
 }
 
-// Connect reads the kubeconfig and checks that the cluster answers.
+// Source says where a cluster is and how to sign in: a File, or Local.
+type Source interface {
+	fmt.Stringer
+	read() (*clientcmdapi.Config, error)
+}
+
+// File is a kubeconfig that the operator has named. It is used as kubectl would use it.
+type File string
+
+// Connect is ConnectTo for a File.
 func Connect(ctx context.Context, kubeconfig string) (*Client, error) {
-	config, err := load(kubeconfig)
+	return ConnectTo(ctx, File(kubeconfig))
+}
+
+// ConnectTo reads the source and checks that the cluster answers.
+func ConnectTo(ctx context.Context, source Source) (*Client, error) {
+	kubeconfig, config, err := load(source)
 	if err != nil {
 		return nil, err
 	}
 	c, err := newClient(config)
 	if err != nil {
-		return nil, unusable(kubeconfig)
+		return nil, unusable(source.String())
 	}
-	c.Kubeconfig = kubeconfig
+	c.Source, c.kubeconfig = source, kubeconfig
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	ns, err := Get[metav1.PartialObjectMetadata](ctx, c, Namespaces.Named("", metav1.NamespaceSystem))
@@ -80,30 +97,62 @@ func newClient(config *rest.Config) (*Client, error) {
 	return &Client{rest: client}, err
 }
 
-// Unrelated reports whether two kubeconfigs plainly name different clusters.
-func Unrelated(a, b string) bool {
-	first, errA := load(a)
-	second, errB := load(b)
-	return errA == nil && errB == nil && first.Host != second.Host &&
-		len(first.CAData) > 0 && len(second.CAData) > 0 && string(first.CAData) != string(second.CAData)
+// KubeconfigIn returns a kubeconfig with which another program reaches the
+// same cluster in the same way. It may write one into dir, which must be private.
+func (c *Client) KubeconfigIn(dir string) (string, error) {
+	if file, named := c.Source.(File); named {
+		return string(file), nil
+	}
+	path := filepath.Join(dir, "kubeconfig")
+	return path, clientcmd.WriteToFile(*c.kubeconfig, path)
 }
 
-func load(kubeconfig string) (*rest.Config, error) {
-	file, err := clientcmd.LoadFromFile(kubeconfig)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil, fmt.Errorf("%w: there is no kubeconfig at %s", ErrAway, kubeconfig)
-	case errors.Is(err, fs.ErrPermission):
-		return nil, hint.With(fmt.Errorf("cannot read %s: %w", kubeconfig, fs.ErrPermission), "run this with sudo")
-	case err != nil || clientcmdapi.IsConfigEmpty(file) || clientcmd.ResolveLocalPaths(file) != nil:
-		return nil, unusable(kubeconfig)
+// Unrelated reports whether two sources plainly name different clusters.
+func Unrelated(a, b Source) bool {
+	_, first, errA := load(a)
+	_, second, errB := load(b)
+	return errA == nil && errB == nil && first.Host != second.Host &&
+		len(first.CAData) > 0 && len(second.CAData) > 0 && !bytes.Equal(first.CAData, second.CAData)
+}
+
+func load(source Source) (*clientcmdapi.Config, *rest.Config, error) {
+	file, err := source.read()
+	if err != nil {
+		return nil, nil, err
 	}
 	config, err := clientcmd.NewNonInteractiveClientConfig(*file, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
-	if err != nil {
-		return nil, unusable(kubeconfig)
+	// The library shares connections by the names of certificate files, and would go on with what they once held.
+	if err != nil || rest.LoadTLSFiles(config) != nil {
+		return nil, nil, unusable(source.String())
 	}
-	return config, nil
+	config.CAFile, config.CertFile, config.KeyFile = "", "", ""
+	return file, config, nil
 }
+
+func (f File) String() string { return string(f) }
+
+func (f File) read() (*clientcmdapi.Config, error) {
+	file, err := f.parse()
+	if err == nil && clientcmd.ResolveLocalPaths(file) != nil {
+		return nil, unusable(string(f))
+	}
+	return file, err
+}
+
+func (f File) parse() (*clientcmdapi.Config, error) {
+	file, err := clientcmd.LoadFromFile(string(f))
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("%w: %w at %s", ErrAway, errNoKubeconfig, f)
+	case errors.Is(err, fs.ErrPermission):
+		return nil, hint.With(fmt.Errorf("cannot read %s: %w", f, fs.ErrPermission), "run this with sudo")
+	case err != nil || clientcmdapi.IsConfigEmpty(file):
+		return nil, unusable(string(f))
+	}
+	return file, nil
+}
+
+var errNoKubeconfig = errors.New("there is no kubeconfig")
 
 // unusable leaves the cause out, as the library's errors quote the file. It
 // counts as away, because k3s rewrites the file in place at every start.

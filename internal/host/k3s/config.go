@@ -70,6 +70,8 @@ func (f flags) mergeConfig(file, text string) error {
 		}
 		for _, item := range items {
 			switch item = followAlias(item); {
+			case item.Kind != yaml.ScalarNode && name == "disable" && (item != value || item.Kind == yaml.MappingNode):
+				// k3s turns it into text that names no addon, and starts.
 			case item.Kind != yaml.ScalarNode:
 				return hint.With(fmt.Errorf("%s:%d: %s takes text or a list of texts", file, item.Line, name),
 					"put quotes around a value that holds a colon and a space, or braces")

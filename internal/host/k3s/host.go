@@ -35,8 +35,14 @@ type Options struct {
 type Host struct {
 	DataDir string
 	// Manifests does not exist until k3s has first started.
-	Manifests  string
-	Kubeconfig string
+	Manifests string
+	// AdminKubeconfig is k3s's own. SharedKubeconfig is its copy for people, and
+	// never the one at write-kubeconfig, which is often someone's ~/.kube/config.
+	AdminKubeconfig, SharedKubeconfig string
+	// ServerCA signs the API server's certificate.
+	ServerCA string
+	// EtcdOnly marks a server that runs no API server, and so stages and applies no manifests.
+	EtcdOnly bool
 	// Config is k3s's main file, which need not exist. Its drop-ins are in Config + ".d".
 	Config string
 	// KubeletArgsReset is the last file whose kubelet-arg replaces those before it, or "".
@@ -104,7 +110,7 @@ func Find(o Options) (*Host, error) {
 	}
 	h := &Host{
 		DataDir:          set.dataDir,
-		Kubeconfig:       set.kubeconfig,
+		EtcdOnly:         set.etcdOnly,
 		Config:           set.config,
 		KubeletArgsReset: set.kubeletArgsReset,
 		KubeletConfig:    set.kubeletConfig,
@@ -130,6 +136,11 @@ func Find(o Options) (*Host, error) {
 			return nil, ErrAbsent
 		}
 	}
+	server := filepath.Dir(h.Manifests)
+	h.AdminKubeconfig, h.SharedKubeconfig = d.watch(filepath.Join(server, "cred", "admin.kubeconfig")), d.watch(d.path("/etc/rancher/k3s/k3s.yaml"))
+	h.ServerCA = d.watch(filepath.Join(server, "tls", "server-ca.crt"))
+	d.watch(filepath.Join(server, "tls", "client-admin.crt"))
+	d.watch(filepath.Join(server, "tls", "client-admin.key"))
 	h.Node = nodeName(d, h.DataDir, set.nodeName)
 	h.Sources = slices.Compact(slices.Sorted(slices.Values(d.sources)))
 	return h, nil

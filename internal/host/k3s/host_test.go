@@ -56,7 +56,7 @@ func initScript(args string) string {
 }
 
 // found is a Host without its root. Fields left empty mean k3s's defaults.
-type found struct{ dataDir, kubeconfig, node, unit, disabled, kubelet string }
+type found struct{ dataDir, node, unit, disabled, kubelet string }
 
 func summarize(h *Host, root string) found {
 	var disabled, kubelet []string
@@ -74,7 +74,7 @@ func summarize(h *Host, root string) found {
 		}
 		return "outside the root: " + path
 	}
-	return found{under(h.DataDir), under(h.Kubeconfig), h.Node, h.Unit, strings.Join(disabled, " "), strings.Join(kubelet, " ")}
+	return found{under(h.DataDir), h.Node, h.Unit, strings.Join(disabled, " "), strings.Join(kubelet, " ")}
 }
 
 type shape struct {
@@ -93,7 +93,6 @@ func checkShapes(t *testing.T, defaultUnit string, shapes []shape) {
 		}
 		want := tt.want
 		want.dataDir = cmp.Or(want.dataDir, dataDir)
-		want.kubeconfig = cmp.Or(want.kubeconfig, "/etc/rancher/k3s/k3s.yaml")
 		want.unit = cmp.Or(want.unit, defaultUnit)
 		for form, files := range map[string]tree{"plain": tt.files, "BOM and CRLF": windows} {
 			t.Run(tt.name+"/"+form, func(t *testing.T) {
@@ -104,6 +103,9 @@ func checkShapes(t *testing.T, defaultUnit string, shapes []shape) {
 				}
 				if got := summarize(h, root); got != want {
 					t.Errorf("got  %+v\nwant %+v", got, want)
+				}
+				if h.AdminKubeconfig != h.DataDir+"/server/cred/admin.kubeconfig" || h.SharedKubeconfig != root+"/etc/rancher/k3s/k3s.yaml" {
+					t.Errorf("credentials in %s and %s", h.AdminKubeconfig, h.SharedKubeconfig)
 				}
 				if h.Manifests != h.DataDir+"/server/manifests" {
 					t.Errorf("manifests in %s", h.Manifests)
@@ -132,7 +134,7 @@ func TestConfigIsReadAsK3sReadsIt(t *testing.T) {
 		{"data dir beside a stub", tree{config: `data-dir: "/mnt/ssd/k3s/"`, dataDir + "/agent/": ""}, found{dataDir: "/mnt/ssd/k3s"}},
 		{"data dir above the root", tree{config: "data-dir: ../../srv"}, found{dataDir: "/srv"}},
 		{"data dir at home", tree{config: "data-dir: ${HOME}/k3s"}, found{dataDir: "/root/k3s"}},
-		{"kubeconfig and node", tree{config: "write-kubeconfig: /k.yaml\nnode-name: Pi\n"}, found{kubeconfig: "/k.yaml", node: "pi"}},
+		{"node", tree{config: "write-kubeconfig: /k.yaml\nnode-name: Pi\n"}, found{node: "pi"}},
 		{"host name", tree{config: "", "/etc/hostname": "# set at boot\nEdge-1\n"}, found{node: "edge-1"}},
 		{"kubelet commas", tree{config: "kubelet-arg: a=1,b<2%\n"}, found{kubelet: "a=1,b<2%@config.yaml"}},
 		{"drop-in alone", tree{config + ".d/a.YML": "data-dir: /srv\ndisable+: traefik\n"}, found{dataDir: "/srv", disabled: "traefik@a.YML"}},
@@ -158,7 +160,7 @@ func TestUnitIsReadAsSystemdReadsIt(t *testing.T) {
 		{"installer", tree{unitFile: unit(installed("server", "--disable", "traefik", "--data-dir=/srv/it's here", "--kubelet-arg=a<10%,b=5%")) + "Nice=1\n"},
 			found{dataDir: "/srv/it's here", disabled: traefik, kubelet: "a<10%,b=5%@k3s.service"}},
 		{"by hand", tree{unitFile: unit("-/opt/bin/k3s server --cluster-init --disable=traefik,servicelb -disable coredns -d /srv -o=/k")},
-			found{dataDir: "/srv", kubeconfig: "/k", disabled: "coredns@k3s.service servicelb@k3s.service " + traefik}},
+			found{dataDir: "/srv", disabled: "coredns@k3s.service servicelb@k3s.service " + traefik}},
 		{"comment line in a command", tree{unitFile: unit("k3s server \\\n# --disable coredns \\\n ; note\n --disable traefik")}, found{disabled: traefik}},
 		{"note after a backslash", tree{unitFile: unit("k3s server --disable traefik \\ # or --disable servicelb\n --disable coredns")}, found{disabled: traefik}},
 		{"lists add and single values win", tree{
@@ -170,7 +172,7 @@ func TestUnitIsReadAsSystemdReadsIt(t *testing.T) {
 			unitFile:           server + "Environment=K3S_DATA_DIR=/unit \"K3S_KUBECONFIG_OUTPUT=/a b\"\n",
 			"/etc/default/k3s": "; note\nK3S_DATA_DIR = /default/$X \nK3S_NODE_NAME=\"first\"\nstray text\n",
 			envFile:            "K3S_NODE_NAME='last'\nexport K3S_DATA_DIR=/ignored\n",
-		}, found{dataDir: "/default/$X", kubeconfig: "/a b", node: "last"}},
+		}, found{dataDir: "/default/$X", node: "last"}},
 		{"environment reset", tree{unitFile: server, envFile: "K3S_DATA_DIR=/env", override: "[Service]\nEnvironmentFile=\n"}, found{}},
 		{"environment wildcard", tree{unitFile: server + "EnvironmentFile=/e/*.env\n", "/e/a.env": "K3S_DATA_DIR=/env"}, found{dataDir: "/env"}},
 		{"override with variables", tree{

@@ -5,17 +5,17 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // flagNames maps each spelling of the flags that we read to its long name.
 // Every other flag is dropped unread, tokens among them.
 var flagNames = map[string]string{
-	"config": "config", "c": "config",
 	"data-dir": "data-dir", "d": "data-dir",
-	"write-kubeconfig": "write-kubeconfig", "o": "write-kubeconfig",
-	"node-name":   "node-name",
-	"disable":     "disable",
-	"kubelet-arg": "kubelet-arg",
+	"disable-apiserver": "disable-apiserver",
+	"node-name":         "node-name",
+	"disable":           "disable",
+	"kubelet-arg":       "kubelet-arg",
 }
 
 // flags holds the values of each flag, by long name and in order.
@@ -26,11 +26,12 @@ const replaced = "replaced "
 
 // settings is what one service's k3s would start with.
 type settings struct {
-	dataDir, kubeconfig, nodeName string
-	config, kubeletArgsReset      string
-	kubeletConfig                 string
-	disables, kubeletArgs         []Setting
-	configured                    bool // a config file or drop-in exists
+	dataDir, nodeName        string
+	config, kubeletArgsReset string
+	kubeletConfig            string
+	disables, kubeletArgs    []Setting
+	etcdOnly                 bool
+	configured               bool // a config file or drop-in exists
 }
 
 // readSettings follows k3s, which puts the config file's values in front of
@@ -43,12 +44,8 @@ func readSettings(d *disk, svc service) (settings, error) {
 		}
 		return d.path(svc.workDir, path)
 	}
-	line := commandFlags(svc.args)
-	config := svc.env["K3S_CONFIG_FILE"].Value
-	if given := line["config"]; config == "" && len(given) > 0 {
-		config = given[0].Value // here alone, k3s takes the first
-	}
-	config = resolve(cmp.Or(config, "/etc/rancher/k3s/config.yaml"))
+	line := commandFlags(svc.args, sync.OnceValue(func() bool { return passesOverWords(d) }))
+	config := resolve(cmp.Or(svc.env["K3S_CONFIG_FILE"].Value, configFlag(svc.args), "/etc/rancher/k3s/config.yaml"))
 	file, configured, err := readConfig(d, config)
 	if err != nil {
 		return settings{}, err
@@ -72,7 +69,7 @@ func readSettings(d *disk, svc service) (settings, error) {
 	return settings{
 		kubeletConfig:    kubeletConfig,
 		dataDir:          resolve(dataDir),
-		kubeconfig:       resolve(single("write-kubeconfig", "K3S_KUBECONFIG_OUTPUT", "/etc/rancher/k3s/k3s.yaml")),
+		etcdOnly:         isTrue(single("disable-apiserver", "", "")),
 		nodeName:         single("node-name", "K3S_NODE_NAME", ""),
 		disables:         list("disable"),
 		kubeletArgs:      list("kubelet-arg"),
@@ -82,28 +79,7 @@ func readSettings(d *disk, svc service) (settings, error) {
 	}, nil
 }
 
-// commandFlags picks our flags out of a command line. k3s takes one dash or
-// two before any name, where pflag would read -disable as "-d isable".
-func commandFlags(args []Setting) flags {
-	found := flags{}
-	for i := 0; i < len(args); i++ {
-		arg := args[i]
-		// systemd passes a note on as words, the first of them `#` or `\ #`,
-		// and k3s reads no flag past such a word.
-		if arg.Value == "--" || strings.HasPrefix(strings.TrimLeft(arg.Value, "\\ \t"), "#") {
-			break
-		}
-		spelling, isFlag := strings.CutPrefix(arg.Value, "-")
-		spelling, value, hasValue := strings.Cut(strings.TrimPrefix(spelling, "-"), "=")
-		name := flagNames[spelling]
-		switch {
-		case !isFlag || name == "":
-		case hasValue:
-			found[name] = append(found[name], Setting{value, arg.Where})
-		case i+1 < len(args):
-			i++
-			found[name] = append(found[name], args[i])
-		}
-	}
-	return found
+// isTrue takes the spellings of a flag, and those of YAML 1.1, which k3s reads its config as.
+func isTrue(value string) bool {
+	return slices.Contains([]string{"true", "t", "1", "yes", "y", "on"}, strings.ToLower(value))
 }

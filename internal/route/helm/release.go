@@ -64,9 +64,9 @@ type Release struct {
 	// Failures counts the revisions since the deployed one.
 	Failures int
 
-	chart      storedChart
-	serverSide bool
-	kubeconfig string
+	chart        storedChart
+	serverSide   bool
+	kubeconfigIn func(dir string) (string, error)
 	// state differs once any of the release's Secrets has changed.
 	state  string
 	latest *corev1.Secret
@@ -108,7 +108,7 @@ func (c *Cache) Read(ctx context.Context, api *kube.Client, namespace, name stri
 	}
 	at := max(0, slices.IndexFunc(history, func(s corev1.Secret) bool { return revisionOf(&s).Status == Deployed }))
 	r := &Release{Namespace: namespace, Name: name, Latest: revisionOf(&history[0]), Failures: at,
-		kubeconfig: api.Kubeconfig, state: state, latest: &history[0], renders: map[string]rendering{}}
+		kubeconfigIn: api.KubeconfigIn, state: state, latest: &history[0], renders: map[string]rendering{}}
 	if err := r.decode(&history[at]); err != nil {
 		return nil, err
 	}

@@ -106,8 +106,12 @@ func (r *Release) upgrade(ctx context.Context, values Values, stdout io.Writer, 
 		return fmt.Errorf("rebuild the chart: %w", err)
 	}
 	return run(ctx, user, stdout, func(dir string) ([]string, error) {
+		kubeconfig, err := r.kubeconfigIn(dir)
+		if err != nil {
+			return nil, err
+		}
 		path := filepath.Join(dir, "chart.tgz")
-		args := []string{"upgrade", "--kubeconfig=" + r.kubeconfig, "--namespace=" + r.Namespace, "--reset-values", "--no-hooks", "--values=-"}
+		args := []string{"upgrade", "--kubeconfig=" + kubeconfig, "--namespace=" + r.Namespace, "--reset-values", "--no-hooks", "--values=-"}
 		return slices.Concat(args, flags, []string{"--", r.Name, path}), os.WriteFile(path, chart, 0o600)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -25,6 +26,8 @@ type Server struct {
 	stock    Stock
 	disabled []string
 	halt     func() // nil while stopped
+
+	cachePaused atomic.Bool
 
 	mu     sync.Mutex
 	passes []time.Time // when each finished pass began
@@ -137,6 +140,12 @@ func (s *Server) Disable(names ...string) {
 	s.disabled = slices.Clone(names)
 	s.writeConfig()
 	s.Restart()
+}
+
+// PauseCache keeps the deploy loop from seeing any change to an Addon, until resume is called.
+func (s *Server) PauseCache() (resume func()) {
+	s.cachePaused.Store(true)
+	return func() { s.cachePaused.Store(false) }
 }
 
 // AwaitPolls waits for n passes that both begin and end after the call.

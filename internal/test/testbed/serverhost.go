@@ -27,13 +27,14 @@ func (s *Server) standinConfig() standin.Config {
 		failOn(t, "write stock", writeWithParents(filepath.Join(stock, name), content))
 	}
 	return standin.Config{
-		DataDir:    filepath.Join(s.Root, hostDataDir),
-		Kubeconfig: s.cluster.stableKubeconfig,
-		Node:       s.Node,
-		Stock:      stock,
-		Disable:    s.disabled,
-		Poll:       s.Poll,
-		OnPass:     s.recordPass,
+		DataDir:     filepath.Join(s.Root, hostDataDir),
+		Kubeconfig:  s.cluster.stableKubeconfig,
+		Node:        s.Node,
+		Stock:       stock,
+		Disable:     s.disabled,
+		Poll:        s.Poll,
+		CachePaused: s.cachePaused.Load,
+		OnPass:      s.recordPass,
 	}
 }
 
@@ -58,6 +59,7 @@ func (s *Server) writeKubeconfig() {
 	content, err := clientcmd.Write(*config)
 	failOn(t, "encode the kubeconfig", err)
 	s.writeHostFile("etc/rancher/k3s/k3s.yaml", content)
+	failOn(t, "write k3s's own credentials", standin.WriteCredentials(s.cluster.Kubeconfig, s.Root, hostDataDir))
 }
 
 // registerNode records on the Node what k3s does at each start.

@@ -27,6 +27,7 @@ type api struct {
 	node        string
 	core        coreclient.CoreV1Interface
 	addons      k3sclient.AddonInterface
+	cache       *addonCache
 	discovery   discovery.DiscoveryInterface
 	apply       apply.Apply
 	broadcaster record.EventBroadcaster
@@ -62,6 +63,7 @@ func connect(ctx context.Context, c Config) (*api, error) {
 		node:        c.Node,
 		core:        core,
 		addons:      k3s.Addons(metav1.NamespaceSystem),
+		cache:       &addonCache{client: k3s.Addons(metav1.NamespaceSystem), paused: c.CachePaused},
 		discovery:   kinds,
 		apply:       apply.New(kinds, apply.NewClientFactory(config)).WithDynamicLookup().WithRateLimiting(unthrottled).WithContext(ctx),
 		broadcaster: broadcaster,

@@ -22,7 +22,7 @@ import (
 const kindsAnnotation = "addon.k3s.cattle.io/gvks"
 
 func (a *api) deploy(ctx context.Context, file string, forced bool) error {
-	addon, err := a.addonFor(ctx, file)
+	addon, err := a.addonFor(file)
 	if err != nil {
 		return err
 	}
@@ -67,7 +67,7 @@ func (a *api) deploy(ctx context.Context, file string, forced bool) error {
 
 // remove deletes a disabled file's objects, then the file, then its Addon.
 func (a *api) remove(ctx context.Context, file string) error {
-	addon, err := a.addonFor(ctx, file)
+	addon, err := a.addonFor(file)
 	if err != nil {
 		return err
 	}
@@ -92,10 +92,10 @@ func (a *api) remove(ctx context.Context, file string) error {
 }
 
 // addonFor returns the file's Addon, which has no UID if it is not stored yet.
-func (a *api) addonFor(ctx context.Context, file string) (*k3sv1.Addon, error) {
+func (a *api) addonFor(file string) (*k3sv1.Addon, error) {
 	name, _, _ := strings.Cut(filepath.Base(file), ".")
-	addon, err := a.addons.Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
+	addon, err := a.cache.get(name)
+	if addon == nil && err == nil {
 		return k3sv1.NewAddon(metav1.NamespaceSystem, name, k3sv1.Addon{}), nil
 	}
 	return addon, err

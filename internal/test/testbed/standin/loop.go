@@ -30,6 +30,7 @@ func Run(ctx context.Context, c Config) error {
 		return err
 	}
 	defer api.broadcaster.Shutdown()
+	api.cache.start(ctx)
 
 	l := loop{Config: c, api: api, forced: true, handled: map[string]time.Time{}}
 	for ctx.Err() == nil {

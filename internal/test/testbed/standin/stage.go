@@ -23,6 +23,8 @@ type Config struct {
 	Stock      string // a directory laid out like server/manifests
 	Disable    []string
 	Poll       time.Duration
+	// CachePaused, if set, holds back the cache of Addons while it returns true.
+	CachePaused func() bool
 	// OnPass, if set, hears of every pass that ran to its end.
 	OnPass func(began time.Time, errs []error)
 }

@@ -48,6 +48,9 @@ func serve() error {
 	if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
 		return err
 	}
+	if err := standin.WriteCredentials(config.Kubeconfig, "", config.DataDir); err != nil {
+		return err
+	}
 	if err := standin.Stage(config); err != nil {
 		return err
 	}
