@@ -79,7 +79,7 @@ func (t *turn) settle(step *engine.Step) error {
 		t.within(busy)
 	case c.State == plan.Waiting:
 		t.within(maxRetry)
-	case step.Status.State == plan.StateUnready || step.Status.State == plan.StateRestartNeeded || item.Lacking > 0:
+	case step.Status.State == plan.StateUnready || step.Status.State == plan.StateRestartNeeded || item.Lacking > 0 || c.Recheck:
 		// Pods are not watched.
 		t.within(resync)
 	}

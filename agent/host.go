@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/utils/ptr"
 
+	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/engine"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/record"
@@ -73,6 +74,12 @@ func (k *known) forget(all bool) {
 	k.files, k.all = true, k.all || all
 }
 
+func (k *known) record() record.Record {
+	k.mutex.Lock()
+	defer k.mutex.Unlock()
+	return ptr.Deref(k.snap, record.Snapshot{}).Record
+}
+
 // replace takes in the record as it is now, and returns the entries to look at.
 func (k *known) replace(snap *record.Snapshot, onDisk func(string) bool) (names []string) {
 	k.mutex.Lock()
@@ -107,9 +114,10 @@ func (t *turn) readRecord(ctx context.Context) error {
 	for _, warning := range warnings {
 		t.journal.problem(slog.LevelWarn, "", warning)
 	}
+	earlier := t.known.record()
 	for _, name := range t.known.replace(snap, t.engine.OnDisk) {
 		t.queue.Add(task{entryTask, name})
-		if item := snap.Items[name]; item.Failure != nil && item.Change == nil {
+		if item, before := snap.Items[name], earlier.Items[name]; item.Change == nil && (item.Failure != nil || before.Origin != nil && before.Origin.Route == string(budget.ViaPods)) {
 			t.queue.Add(task{kind: raiseTask})
 		}
 	}

@@ -51,7 +51,7 @@ Exit codes: 0 fine; 1 error or refusal; 2 differences (verify, diff --exit-code)
 	flags.BoolVar(&a.options.Offline, "offline", false, "never contact the cluster")
 	flags.StringVar(&a.options.Root, "root", "", "look for every host path under `DIR`")
 
-	root.AddCommand(a.diff(), a.apply(), a.revert(), a.verify(), a.status(), a.usage(), a.recommend(), a.relief(), a.agent(), a.pause(), a.resume(), a.withdraw(), man())
+	root.AddCommand(a.diff(), a.apply(), a.revert(), a.verify(), a.export(), a.status(), a.usage(), a.recommend(), a.relief(), a.agent(), a.pause(), a.resume(), a.withdraw(), man())
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
 		completion.Example = "  source <(k3s-budget completion bash)"

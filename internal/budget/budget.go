@@ -29,11 +29,21 @@ const (
 // back afterwards rolls nothing. It is the first step of a revert, and no file may say it.
 const Handover Rollout = "parting"
 
+// Via says what an entry is written to.
+type Via string
+
+// An entry goes through its workload's owner unless it says ViaPods. ViaOwner is stored as "".
+const (
+	ViaOwner Via = "owner"
+	ViaPods  Via = "pods"
+)
+
 // Entry is the budget of one workload. Its JSON form is a stored format.
 type Entry struct {
 	Name    string  `json:"-"`
 	Values  Values  `json:"values"`
 	Rollout Rollout `json:"rollout,omitempty"`
+	Via     Via     `json:"via,omitempty"`
 	// ValuesPaths gives, by container, the key of a chart's values that holds its
 	// requests and limits, with dots between its parts.
 	ValuesPaths map[string]string `json:"valuesPaths,omitempty"`
@@ -48,7 +58,7 @@ func (e *Entry) Equal(o *Entry) bool {
 	if e == nil || o == nil {
 		return e == o
 	}
-	return e.Rollout == o.Rollout && e.Values.Equal(o.Values) && maps.Equal(e.ValuesPaths, o.ValuesPaths)
+	return e.Rollout == o.Rollout && e.Via == o.Via && e.Values.Equal(o.Values) && maps.Equal(e.ValuesPaths, o.ValuesPaths)
 }
 
 // ValuesPath returns the valuesPath that stands for a container, or "".

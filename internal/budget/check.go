@@ -10,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/k3s-budget/k3s-budget/internal/kube/kinds"
 )
 
 // CheckName refuses a name that no entry can have.
@@ -28,6 +30,9 @@ func (e *Entry) Validate() error {
 	}
 	if err := CheckName(e.Name); err != nil {
 		return err
+	}
+	if err := e.checkKind(); err != nil {
+		return fmt.Errorf("%s: %w", e.Name, err)
 	}
 	k, _ := kindOf(e.Name)
 	if k.takes("rollout") {
@@ -62,6 +67,14 @@ func (e *Entry) Validate() error {
 	return nil
 }
 
+// checkKind refuses a custom resource that is not budgeted through its pods, as that is nearly always a slip.
+func (e *Entry) checkKind() error {
+	if at, _ := AddressOf(e.Name); at.Custom() && e.Via != ViaPods {
+		return refuse(show(at.Kind)+" is not a kind that can be budgeted", suggest(at.Kind, kinds.Spellings())+"; for a custom resource that controls its pods directly, add via: pods")
+	}
+	return nil
+}
+
 func (e *Entry) checkValue(k kind, f Field) error {
 	section, _ := f.Key.Resource()
 	if !slices.Contains(keys, f.Key) || !k.takes(cmp.Or(section, string(f.Key))) || f.Container != "" && !slices.Contains(sectionKeys, section) {
@@ -75,6 +88,9 @@ func (e *Entry) checkValue(k kind, f Field) error {
 	}
 	if _, err := measureOf(f.Key).parse(text); err != nil {
 		return err
+	}
+	if e.Via == ViaPods && (section != "requests" || v.None()) {
+		return refuse("via: pods sets requests only, and cannot remove one", "remove this key, or via: pods")
 	}
 	if f.Key == MaxReplicas && v.Int32() == 0 {
 		return refuse("an autoscaler's ceiling cannot be 0", "write 1 or more")

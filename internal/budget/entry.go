@@ -33,6 +33,8 @@ func (b *Budget) readEntry(it item, k kind) error {
 			err = e.readContainers(it, k)
 		case "valuesPath":
 			err = e.readValuesPath(it, "")
+		case "via":
+			err = e.readVia(it)
 		case "rollout":
 			err = e.readRollout(it)
 		default:
@@ -41,6 +43,12 @@ func (b *Budget) readEntry(it item, k kind) error {
 		if err != nil {
 			return err
 		}
+	}
+	if err := e.checkKind(); err != nil {
+		return it.wrap(err)
+	}
+	if e.Via == ViaPods && e.Rollout != "" {
+		return it.refuse("rollout does not apply with via: pods, which restarts nothing", "remove it")
 	}
 	if len(e.Values) == 0 && e.Rollout == "" {
 		return nil
@@ -131,6 +139,21 @@ func (e *Entry) readRollout(it item) error {
 	}
 	e.Rollout = Rollout(strings.ToLower(text))
 	return it.wrap(checkRollout(e.Rollout))
+}
+
+func (e *Entry) readVia(it item) error {
+	text, err := it.text(string(ViaPods))
+	if err != nil {
+		return err
+	}
+	switch via := Via(strings.ToLower(text)); via {
+	case ViaOwner:
+	case ViaPods:
+		e.Via = via
+	default:
+		return it.refuse(show(text)+" is not a way to budget", suggest(text, []string{string(ViaOwner), string(ViaPods)}))
+	}
+	return nil
 }
 
 func (e *Entry) readValuesPath(it item, container string) error {

@@ -2,6 +2,7 @@ package budget
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -21,8 +22,8 @@ type kind struct {
 func (k kind) takes(key string) bool { return slices.Contains(k.keys, key) }
 
 var (
-	manifestKeys = []string{"requests", "limits", "replicas", "rollout", "containers"}
-	workloadKind = kind{keys: []string{"requests", "limits", "replicas", "maxReplicas", "containers", "valuesPath"}}
+	manifestKeys = []string{"requests", "limits", "replicas", "rollout", "containers", "via"}
+	workloadKind = kind{keys: []string{"requests", "limits", "replicas", "maxReplicas", "containers", "valuesPath", "via"}}
 	reservedKind = kind{keys: []string{"kube", "system"}}
 )
 
@@ -61,6 +62,19 @@ func (a Address) String() string {
 
 const addressForm = "write namespace/name, or namespace/kind/name"
 
+// customKind is the kind of a custom resource, which can be budgeted through its pods.
+var customKind = regexp.MustCompile(`^[a-z][a-z0-9]{0,62}$`)
+
+func notAKind(name string) error {
+	return refuse(show(name)+" is not a kind that can be budgeted", suggest(name, kinds.Spellings()))
+}
+
+// Custom reports whether the address is of a kind that is known only as the controller of some pods.
+func (a Address) Custom() bool {
+	_, known := kinds.Named(a.Kind)
+	return a.Kind != "" && !known
+}
+
 func parseAddress(name string) (Address, error) {
 	parts := strings.Split(strings.ToLower(name), "/")
 	for i := range parts {
@@ -74,7 +88,10 @@ func parseAddress(name string) (Address, error) {
 	case 3:
 		kind, known := kinds.Named(parts[1])
 		if a.Kind = kind.Name(); !known {
-			return a, refuse(show(parts[1])+" is not a kind that can be budgeted", suggest(parts[1], kinds.Spellings()))
+			a.Kind = parts[1]
+		}
+		if !known && (!customKind.MatchString(a.Kind) || a.Kind == "pod") {
+			return a, notAKind(a.Kind)
 		}
 	default:
 		return a, refuse("the name has too many parts", addressForm)

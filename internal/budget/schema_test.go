@@ -47,7 +47,7 @@ func TestSchemaAndParserAgreeOnEveryKeyAtEveryLevel(t *testing.T) {
 		"addons: {coredns: {containers: {c: {%s}}}}", "workloads: {a/b: {containers: {c: {%s}}}}",
 	}
 	pairs := []string{"version: 1", "version: 2", "cpu: 50m", "cpu: none", "memory: 1Gi", "rollout: surge", "rollout: fast", "valuesPath: a.b", "valuesPath: a..b",
-		"replicas: 2", "replicas: -1", "maxReplicas: 3", "maxReplicas: 0", "a/b: {}", "a/ds/b: {}", "a/job/b: {}", "a/b/c/d: {}", "a_/b: {}", "other: {}"}
+		"replicas: 2", "replicas: -1", "maxReplicas: 3", "maxReplicas: 0", "a/b: {}", "a/ds/b: {}", "a/job/b: {via: pods}", "via: pods", "via: owner", "via: git", "a/b/c/d: {}", "a_/b: {}", "other: {}"}
 	for _, key := range slices.Concat(topKeys, AddonNames(), manifestKeys, workloadKind.keys, reservedKind.keys) {
 		pairs = append(pairs, key+": null")
 	}

@@ -26,13 +26,14 @@ type Run struct {
 	Warn func(error)
 }
 
-// Apply plans, checks and runs a request, one write at a time. A failed entry
+// Apply plans, checks and runs a request, one entry at a time. A failed entry
 // is rolled back and ends the run; earlier ones stay. An entry that cannot be
 // read is left out, and is the run's error. The outcome is nil if there was no plan.
 func (e *Engine) Apply(ctx context.Context, request Request, run Run) (*plan.Outcome, error) {
 	if err := e.needCluster(); err != nil {
 		return nil, err
 	}
+	request.overwriteEdits = run.OverwriteEdits
 	p, err := e.Plan(ctx, request)
 	if err != nil {
 		return nil, err
@@ -58,16 +59,28 @@ func (e *Engine) Apply(ctx context.Context, request Request, run Run) (*plan.Out
 	if err := refuse(p, request, run); err != nil {
 		return outcome, err
 	}
-	batches := p.Batches()
-	for i, batch := range batches {
+	var changed []*plan.Change
+	for i, c := range p.Changes {
 		run := run
 		// On a tight node, a step must be over before the next can count on its room.
-		run.Wait = run.Wait || p.Forecast != nil && p.Forecast.Tight && i < len(batches)-1
-		if due := slices.DeleteFunc(batch, func(c *plan.Change) bool { return outcome.Results[c.Goal.Name] != plan.ResultNotStarted }); len(due) > 0 {
-			if err := e.change(ctx, due, run, outcome); err != nil {
-				return outcome, err
-			}
+		run.Wait = run.Wait || p.Forecast != nil && p.Forecast.Tight && i < len(p.Changes)-1
+		if outcome.Results[c.Goal.Name] != plan.ResultNotStarted {
+			continue
 		}
+		outcome.Results[c.Goal.Name], err = e.change(ctx, c, run)
+		if changed = append(changed, c); err != nil {
+			err = c.About(err)
+			break
+		}
+	}
+	// Values are stored last, so that the entries of one owner share one write.
+	for _, c := range changed {
+		if result := outcome.Results[c.Goal.Name]; c.Store != nil && result != plan.ResultStarted && result != plan.ResultNotStarted && ctx.Err() == nil {
+			err = cmp.Or(err, e.finishStoring(ctx, c, run))
+		}
+	}
+	if err != nil {
+		return outcome, err
 	}
 	return outcome, cmp.Or(e.repairRecord(ctx, p), p.Unread())
 }
@@ -142,7 +155,8 @@ func (e *Engine) finishOthers(ctx context.Context, p *plan.Plan, run Run) (bool,
 			continue
 		}
 		run.Progress(name, "finishing a change that an earlier run began")
-		if _, err := e.runToCompletion(ctx, name, change.Target.Entry, run); away(err) != nil || ctx.Err() != nil {
+		_, err := e.runToCompletion(ctx, name, change.Target.Entry, run)
+		if err = cmp.Or(e.finishStoring(ctx, &plan.Change{Goal: plan.Goal{Target: plan.Target{Name: name}}}, run), err); away(err) != nil || ctx.Err() != nil {
 			return false, err
 		} else if err != nil {
 			run.Warn(fmt.Errorf("%s: %w", name, err))

@@ -22,12 +22,12 @@ func (e *Engine) Check(ctx context.Context, p *plan.Plan) error {
 	if err := group.Wait(); err != nil || now == nil {
 		return err
 	}
-	batches, err := forecast(ctx, p, now)
+	stepped, err := forecast(ctx, p, now)
 	if err != nil {
 		return err
 	}
 	for _, verdict := range p.Forecast.Verdicts {
-		if err := e.checkShrink(ctx, batches[verdict.Step], verdict); err != nil {
+		if err := e.checkShrink(ctx, stepped[verdict.Step], verdict); err != nil {
 			return err
 		}
 	}

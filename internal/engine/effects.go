@@ -5,9 +5,18 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 	"github.com/k3s-budget/k3s-budget/internal/record"
 )
+
+// nothing is a workload with no pods.
+var nothing = func() *workload.Workload {
+	w := new(workload.Workload)
+	w.Spec.Replicas = new(int32(0))
+	return w
+}()
 
 // act carries out a step's effect, and reports whether Next should be asked
 // again, with what that has added to the observation.
@@ -26,6 +35,14 @@ func (s *stepper) act(ctx context.Context, step *Step) (again bool, err error) {
 	case MeasureRoom:
 		s.seen.Room, s.verdict, err = s.measureRoom(ctx, s.change, s.item)
 		return true, err
+	case MeasureJob:
+		s.seen.Room, _, err = s.roomFor(ctx, func(now *fit.Cluster) fit.Verdict {
+			return now.Try(fit.Step{Before: nothing, After: nothing, Job: s.change.Store.Job})
+		})
+		if room := s.seen.Room; room != nil && room.Shrink {
+			room.Short = errors.New("the node is full")
+		}
+		return true, err
 	}
 	if step.RaisePods {
 		// Whatever cannot be raised now, the agent raises later.
@@ -39,6 +56,8 @@ func (s *stepper) act(ctx context.Context, step *Step) (again bool, err error) {
 	switch step.Kind {
 	case Write:
 		step.Did, err = s.change.Next.Done, s.change.Next.Do(ctx)
+	case WriteStore:
+		step.Did, err = s.change.Store.Next.Done, s.change.Store.Next.Do(ctx)
 	case LowerPods:
 		step.Did, err = s.lowerPods(ctx, s.verdict)
 	case LowerPending:
@@ -61,7 +80,7 @@ func (s *stepper) act(ctx context.Context, step *Step) (again bool, err error) {
 // command that this look knew nothing of.
 func (s *stepper) save(ctx context.Context, step *Step) error {
 	stands := func(r *record.Record) error {
-		for _, name := range append(s.peers(), s.name) {
+		for _, name := range append(s.snap.Batch(s.item.Batch()), s.name) {
 			if !r.Item(name).Same(s.snap.Item(name)) {
 				return fmt.Errorf("the record: %w", kube.ErrStale)
 			}
@@ -78,11 +97,6 @@ func (s *stepper) save(ctx context.Context, step *Step) error {
 	saved, err := s.Store.Update(ctx, func(r *record.Record) error {
 		if err := stands(r); err != nil {
 			return err
-		}
-		for _, name := range s.peers() {
-			if peer := Along(r.Item(name), s.item, step.Item); !peer.Same(r.Item(name)) {
-				r.Put(name, peer)
-			}
 		}
 		r.Put(s.name, step.Item)
 		return nil

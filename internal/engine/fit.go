@@ -19,25 +19,23 @@ import (
 // hookRoom is a fair guess of what the Job of an install's hook requests.
 const hookRoom = 100
 
-// stepOf returns a change as the scheduler will meet it, if it will, with the
-// rest of its batch. Going back takes up the old pods that a stalled rollout has left running.
+// stepOf returns a change as the scheduler will meet it, if it will. Going back
+// takes up the old pods that a stalled rollout has left running.
 func stepOf(c *plan.Change, undoing bool) (step fit.Step, moves bool) {
-	if !c.Writable() || c.Refusal() != nil || c.Live == nil || c.Planned == nil {
+	switch {
+	case !c.Writable() || c.Refusal() != nil || c.Live == nil:
+		return step, false
+	case c.InPlace:
+		// What a revert cannot raise at once, the agent raises later.
+		return fit.Step{Before: nothing, After: nothing, Resizes: c.Resizes, Patient: c.Goal.Entry == nil || undoing}, len(c.Resizes) > 0
+	case c.Planned == nil || c.Live.RunsJobs() && c.Job == nil:
 		return step, false
 	}
 	step = fit.Step{Before: c.Live, After: c.Planned, Restarts: c.Restarts, Job: c.Job}
 	if undoing && !c.Now.Equal(c.Wanted) {
 		step.Keeps = hasValues(c)
 	}
-	for _, peer := range c.Goal.Peers {
-		if peer.Live == nil {
-			continue
-		}
-		if with, moves := stepOf(plan.Compare(peer), undoing); moves {
-			step.With = append(step.With, with)
-		}
-	}
-	return step, c.Restarts || c.Job != nil || !c.Now.Equal(c.Wanted) || len(step.With) > 0
+	return step, c.Restarts || c.Job != nil || !c.Now.Equal(c.Wanted)
 }
 
 // hasValues picks out the pods that have a change's values already.
@@ -49,8 +47,8 @@ func hasValues(c *plan.Change) func(*corev1.Pod) bool {
 }
 
 // forecast puts the plan's changes in an order that fits, and notes what does
-// not. It returns the changes of each of the forecast's steps.
-func forecast(ctx context.Context, p *plan.Plan, now *fit.Cluster) (batches [][]*plan.Change, err error) {
+// not. It returns the change of each of the forecast's steps.
+func forecast(ctx context.Context, p *plan.Plan, now *fit.Cluster) (stepped []*plan.Change, err error) {
 	running := workload.ByOwner{}
 	for _, pod := range now.Pods {
 		if pod.DeletionTimestamp == nil {
@@ -68,13 +66,9 @@ func forecast(ctx context.Context, p *plan.Plan, now *fit.Cluster) (batches [][]
 		}
 	}
 	var steps []fit.Step
-	for _, batch := range p.Batches() {
-		for i, c := range batch {
-			if step, moves := stepOf(c, false); moves {
-				batch[0], batch[i] = c, batch[0]
-				steps, batches = append(steps, step), append(batches, batch)
-				break
-			}
+	for _, c := range p.Changes {
+		if step, moves := stepOf(c, false); moves {
+			steps, stepped = append(steps, step), append(stepped, c)
 		}
 	}
 	if p.Forecast, err = now.Forecast(ctx, steps); err != nil {
@@ -83,16 +77,13 @@ func forecast(ctx context.Context, p *plan.Plan, now *fit.Cluster) (batches [][]
 	var ordered []*plan.Change
 	rolls := map[*plan.Change]bool{}
 	for _, verdict := range p.Forecast.Verdicts {
-		batch := batches[verdict.Step]
-		batch[0].Refuse(shortfall(verdict.Short))
-		for _, c := range batch {
-			ordered, rolls[c], c.Shrinks = append(ordered, c), true, verdict.Shrink != nil && c.Restarts
-			if c.Planned == nil {
-				continue
-			}
-			if why := c.Planned.InitBound(c.Live); why != "" {
-				c.Warnings = append(c.Warnings, hint.With(errors.New(why), "budget the init container too, under containers:"))
-			}
+		c := stepped[verdict.Step]
+		c.Refuse(shortfall(verdict.Short))
+		if ordered, rolls[c], c.Shrinks = append(ordered, c), true, verdict.Shrink != nil && c.Restarts; c.Planned == nil {
+			continue
+		}
+		if why := c.Planned.InitBound(c.Live); why != "" {
+			c.Warnings = append(c.Warnings, hint.With(errors.New(why), "budget the init container too, under containers:"))
 		}
 	}
 	// The changes that roll take each other's places; the rest keep theirs.
@@ -106,7 +97,7 @@ func forecast(ctx context.Context, p *plan.Plan, now *fit.Cluster) (batches [][]
 		p.Warnings = append(p.Warnings, hint.With(fmt.Errorf("the roomiest node will have %s of CPU left, and an install's hook Job often requests %s", units.CPU(most), units.CPU(hookRoom)),
 			"lower more requests; k3s-budget status lists the largest"))
 	}
-	return batches, nil
+	return stepped, nil
 }
 
 func shortfall(short *fit.Shortfall) error {
@@ -130,6 +121,9 @@ func shortfall(short *fit.Shortfall) error {
 	advice := "budget less"
 	if len(larger) > 0 {
 		advice = "free some from " + strings.Join(larger, ", ")
+	}
+	if short.InPlace {
+		return hint.With(errors.New("its pods have no room to grow: "+lack), advice)
 	}
 	if short.Reserve != nil {
 		return overReserved(short, advice)

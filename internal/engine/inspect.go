@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
+	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
@@ -51,9 +52,21 @@ func snapGoals(snap *record.Snapshot, goals ...plan.Goal) []*found {
 	for _, goal := range goals {
 		item, known := snap.Items[goal.Name]
 		goal.FirstSeen, goal.RecordLost, goal.Relief = !known || item.OriginLost, snap.Rebuilt, snap.Relief.Lasts()
+		goal.Via = viaOf(goal)
 		all = append(all, &found{Goal: goal, unknown: item.Unknown})
 	}
 	return all
+}
+
+// viaOf says what a goal is written to: for a revert, what it was written to.
+func viaOf(goal plan.Goal) budget.Via {
+	if entry := cmp.Or(goal.Entry, goal.Previous); entry != nil {
+		return entry.Via
+	}
+	if goal.Origin != nil && goal.Origin.Route == string(budget.ViaPods) {
+		return budget.ViaPods
+	}
+	return ""
 }
 
 // found is a goal with what the search for its workload came to.
@@ -120,10 +133,10 @@ func (e *Engine) find(ctx context.Context, finder *owner.Finder, f *found) (err 
 		return record.NotUnderstood(fmt.Errorf("unknown route %q", origin.Route))
 	}
 	address, ok := budget.AddressOf(f.Name)
-	if !ok || e.routes.OnDisk(f.Name) && !f.Direct || f.idle() || e.API == nil {
+	if !ok || e.routes.OnDisk(f.Name) && !f.Direct && f.Via == "" || f.idle() || e.API == nil {
 		return nil
 	}
-	if origin.Kind != "" {
+	if origin.Kind != "" && !address.Custom() {
 		f.Live, err = finder.Find(ctx, budget.Address{Namespace: address.Namespace, Kind: origin.Kind, Name: address.Name})
 	}
 	if f.Live == nil && err == nil {
@@ -150,11 +163,15 @@ func (e *Engine) find(ctx context.Context, finder *owner.Finder, f *found) (err 
 }
 
 func findOwners(ctx context.Context, finder *owner.Finder, f *found) (err error) {
+	if f.Live.Custom() {
+		f.Owner = owner.Owner{Kind: owner.Operator, Type: f.Live.Kind, Namespace: f.Live.Namespace, Name: f.Live.Name}
+		return nil
+	}
 	if f.Owner, err = finder.Of(ctx, &f.Live.ObjectMeta); err != nil {
 		return err
 	}
 	budgeted, ceiling := f.Live.Named(f.Entry), f.Has(budget.Field{Key: budget.MaxReplicas})
-	if !ceiling && !f.Has(budget.Field{Key: budget.Replicas}) && f.Live.Values(budgeted).Equal(budgeted) {
+	if !ceiling && !f.Has(budget.Field{Key: budget.Replicas}) && (f.Live.Values(budgeted).Equal(budgeted) || f.Via != "" && !f.Planning) {
 		// An autoscaler has no bearing on requests that stay as they are.
 		return nil
 	}
@@ -168,6 +185,9 @@ func findOwners(ctx context.Context, finder *owner.Finder, f *found) (err error)
 }
 
 func (e *Engine) inspectOne(ctx context.Context, f *found) (*plan.Change, error) {
+	if f.Entry != nil && f.Previous != nil && f.Entry.Via != f.Previous.Via {
+		f.refusal = hint.With(fmt.Errorf("it is applied with via: %s, and that cannot change in place", cmp.Or(f.Previous.Via, budget.ViaOwner)), "run k3s-budget revert "+f.Name+" first")
+	}
 	if c := (&plan.Change{Goal: f.Goal, Owner: f.Owner}); f.unknown != nil || c.Refuse(f.refusal) || f.idle() && !e.routes.OnDisk(f.Name) {
 		return c, f.unknown
 	}

@@ -31,13 +31,15 @@ func transition(item record.Item, seen Observation) (record.Item, Effect) {
 	case item.Change == nil:
 		return hold(item, seen)
 	case seen.Offline:
-		if item.Change.Stage == record.Room || seen.PeerInRoom {
+		if item.Change.Stage == record.Room {
 			return item, Effect{}
 		}
 		return item, write(seen)
 	case item.Change.Direction == record.Repair && repairIsOff(item, seen):
 		item.Change = nil
 		return item, Effect{Kind: LookAgain, RaisePods: true}
+	case item.Change.Stage == record.Storing:
+		return store(item, seen)
 	case item.Change.Stage == record.Room && seen.writable():
 		return makeRoom(item, seen)
 	}
@@ -65,7 +67,7 @@ func Begin(item record.Item, target record.Target, change record.Change, seen Ob
 	if change.Direction = record.Apply; target.Reverted {
 		change.Direction = record.Revert
 	}
-	if item.Change != nil {
+	if item.Change != nil && item.Change.Stage != record.Storing {
 		// What an unfinished change has broken is no standard for this one.
 		change.Before = item.Change.Before
 	} else if !target.Reverted && target.Entry.Equal(item.Applied.Entry) {
@@ -80,27 +82,6 @@ func enter(item record.Item, stage record.Stage) record.Item {
 	item.Change = new(*item.Change)
 	item.Change.Stage = stage
 	return item
-}
-
-// finish ends a change that has reached its target, or its first step.
-func finish(item record.Item, seen Observation) (record.Item, Effect) {
-	if seen.Handover {
-		return enter(item, record.Release), Effect{Kind: LookAgain}
-	}
-	change := item.Change
-	if change.Direction == record.Rollback && item.Failure != nil {
-		item.Failure = new(*item.Failure)
-		item.Failure.Result = record.RolledBack
-	}
-	if item.Lacking = seen.Rollout.Lacking; change.Direction != record.Repair && !restores(change) && seen.Budgeted != nil {
-		// What the entry no longer sets is the owner's again.
-		item.OriginLost = change.Target.Reverted && item.Origin != nil && item.Origin.Unsure
-		item.Origin = item.Origin.Only(seen.Budgeted.Has)
-	}
-	if item.Applied, item.Change = change.Target, nil; item.Applied.Reverted {
-		item.Lacking = 0
-	}
-	return item, Effect{Kind: LookAgain, RaisePods: true}
 }
 
 // restores reports whether a change puts back the drift that a failed one replaced.
@@ -120,7 +101,7 @@ func fail(item record.Item, seen Observation, why error) (record.Item, Effect) {
 		}
 		return rollBack(item, failure), Effect{Kind: LookAgain, Problem: fmt.Errorf("rolling back: %w", why)}
 	case seen.Handover:
-		return finish(item, seen)
+		return succeed(item, seen)
 	case change.Direction == record.Rollback && item.Failure != nil:
 		failure = *item.Failure
 		failure.Result, failure.RollbackReason = record.Stopped, why.Error()
@@ -135,23 +116,6 @@ func rollBack(item record.Item, failure record.Failure) record.Item {
 	failure.Result = record.RollingBack
 	item = enter(item, record.Room)
 	item.Change.Direction, item.Change.Target, item.Change.Planned, item.Failure = record.Rollback, item.Applied, nil, &failure
+	item.Change.NotStored = false
 	return item
-}
-
-// Along returns the item of an entry that shares one write with another, once
-// that other has gone from before to after. They leave the first stage
-// together, and are rolled back together.
-func Along(peer, before, after record.Item) record.Item {
-	switch {
-	case peer.Change == nil || before.Change == nil || after.Change == nil:
-	case peer.Change.Direction == record.Repair || before.Change.Direction == record.Repair:
-		// A repair patches its own workload alone.
-	case after.Change.Direction == record.Rollback && before.Change.Direction != record.Rollback && peer.Change.Direction != record.Rollback:
-		failure := *after.Failure
-		failure.Direction, failure.Template = peer.Change.Direction, ""
-		return rollBack(peer, failure)
-	case before.Change.Stage == record.Room && after.Change.Stage == record.Roll && peer.Change.Stage == record.Room:
-		return enter(peer, record.Roll)
-	}
-	return peer
 }

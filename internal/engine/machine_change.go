@@ -61,6 +61,11 @@ func roll(item record.Item, seen Observation) (record.Item, Effect) {
 	change, waiting := item.Change, seen.unwritten()
 	operator := seen.Actor == Operator
 	switch {
+	case waiting == "" && seen.Storing && seen.Store != nil && seen.Store.Write && seen.WriteError == nil && !change.NotStored:
+		// The command will not be there when the pods are ready, and the agent may have no helm.
+		return writeStore(item, seen)
+	case waiting == "" && seen.Storing && seen.WriteError != nil && !change.NotStored:
+		return notStored(item, seen, seen.WriteError)
 	case waiting == "":
 		return followPods(item, seen)
 	case seen.Route == plan.Rejected:
@@ -77,7 +82,7 @@ func roll(item record.Item, seen Observation) (record.Item, Effect) {
 		return fail(item, seen, timedOut(change, waiting, cause))
 	}
 	effect := Effect{}
-	if !seen.PeerInRoom && change.Stage != record.Room {
+	if change.Stage != record.Room {
 		effect = write(seen)
 	}
 	if effect.Waiting = waiting; effect.Kind == Rest {
@@ -102,18 +107,18 @@ func followPods(item record.Item, seen Observation) (record.Item, Effect) {
 	case r.Waiting == "" && len(seen.Altered) > 0:
 		return fail(item, seen, errors.New("its new pods are not as planned: "+strings.Join(seen.Altered, "; ")))
 	case r.Waiting == "":
-		return finish(item, seen)
+		return succeed(item, seen)
 	case r.Blocker != nil && replacesBlocker(change, *r.Blocker, seen.Stalled):
 		return item, Effect{Kind: DeleteBlocker}
 	case change.Direction == record.Rollback && strings.Contains(r.Unschedulable, "Insufficient") && !r.Terminating && seen.WriteError == nil && seen.Stalled < change.Timeout():
 		// Other pods have taken the room that the failed change gave up.
 		return item, Effect{Kind: LowerPending, Waiting: r.Waiting}
 	case noWorse(change, r, seen.Stalled):
-		return finish(item, seen)
+		return succeed(item, seen)
 	case seen.Refused != "" && seen.Stalled >= refusalGrace && !(undoes(change) && broken(change, r)):
 		return fail(item, seen, errors.New("the API refuses to create its pods: "+seen.Refused))
 	case seen.Handover && r.Unschedulable != "" && !r.Terminating:
-		item, effect := finish(item, seen)
+		item, effect := succeed(item, seen)
 		effect.Problem = errors.New("the new pod cannot start beside the old one, so handing back at once, with a short gap: " + r.Unschedulable)
 		return item, effect
 	case seen.Stalled >= change.Timeout():

@@ -26,7 +26,7 @@ func statusOf(item record.Item, seen Observation) plan.EntryStatus {
 	}
 	change, failure := item.Change, item.Failure
 	switch {
-	case change != nil && (change.Direction != record.Repair || len(faults) > 0):
+	case change != nil && (change.Direction != record.Repair && change.Stage != record.Storing || len(faults) > 0):
 		if state = plan.StateChanging; len(faults) == 0 {
 			faults = []string{"the " + string(change.Direction) + " has yet to be finished, by the agent or the next apply"}
 		}

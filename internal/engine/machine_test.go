@@ -63,6 +63,7 @@ func TestNext(t *testing.T) {
 	held := record.Item{Applied: target(1)}
 	applying, reverting := under(record.Apply, record.Roll, 0, 1), under(record.Revert, record.Roll, 1, 0)
 	rollingBack, inRoom := under(record.Rollback, record.Roll, 0, 0), under(record.Apply, record.Room, 0, 1)
+	storing := under(record.Apply, record.Storing, 1, 1)
 	repairing := with(under(record.Repair, record.Roll, 1, 1), func(i *record.Item) { i.Change.Drift, i.Change.Template = values(9), "t" })
 	failedRepair := with(held, func(i *record.Item) {
 		i.Failure = &record.Failure{Direction: record.Repair, Result: record.RolledBack, Template: "t"}
@@ -134,7 +135,6 @@ func TestNext(t *testing.T) {
 		{"a late hand edit", Operator, inRoom, with(drift, func(s *Observation) { s.Edits = []string{"image"} }), "owner, rollback to owner at room, apply rolling-back", LookAgain, plan.StateChanging},
 		{"a rollback goes ahead with no room", Agent, under(record.Rollback, record.Room, 1, 1), room(Room{Short: no}), "1, rollback to 1 at roll, apply rolling-back", LookAgain, plan.StateChanging},
 		{"a command writes", Operator, applying, drift, "owner, apply to 1 at roll", Write, plan.StateChanging},
-		{"but not before its peers have room", Operator, applying, with(drift, func(s *Observation) { s.PeerInRoom = true }), "owner, apply to 1 at roll", Wait, plan.StateChanging},
 		{"its write fails", Operator, applying, with(drift, func(s *Observation) { s.WriteError = no }), "owner, rollback to owner at room, apply rolling-back", LookAgain, plan.StateChanging},
 		{"the owner rejects it", Agent, applying, Observation{Route: plan.Rejected, Reason: no}, "owner, rollback to owner at room, apply rolling-back", LookAgain, plan.StateChanging},
 		{"another server may be able to", Agent, applying, Observation{Route: plan.Refused, Reason: no}, "owner, apply to 1 at roll", Wait, plan.StateChanging},
@@ -144,6 +144,13 @@ func TestNext(t *testing.T) {
 		{"no time passes with the cluster away", Agent, applying, with(rolling(late, workload.Rollout{}), func(s *Observation) { s.Offline = true }), "owner, apply to 1 at roll", Rest, plan.StateChanging},
 		{"applied", Agent, applying, Observation{}, "1", LookAgain, plan.StateHeld},
 		{"applied, with pods held back", Agent, applying, Observation{Rollout: workload.Rollout{Behind: []string{"pod a"}}}, "1", LookAgain, plan.StateRestartNeeded},
+
+		{"values are stored after the pods are ready", Operator, applying, Observation{Store: &Store{}}, "1, apply to 1 at store", LookAgain, plan.StateHeld},
+		{"or at once, with no waiting", Operator, applying, with(rolling(0, workload.Rollout{}), func(s *Observation) { s.Store, s.Storing = &Store{Write: true}, true }), "owner, apply to 1 at roll", WriteStore, plan.StateChanging},
+		{"the agent leaves that to the command", Agent, storing, Observation{Store: &Store{}}, "1, apply to 1 at store", Wait, plan.StateHeld},
+		{"a Job needs room", Operator, storing, Observation{Store: &Store{Write: true, Job: true}, Storing: true}, "1, apply to 1 at store", MeasureJob, plan.StateHeld},
+		{"storing that fails rolls nothing back", Operator, storing, Observation{Store: &Store{Failure: no}, Storing: true}, "1, apply to 1 at store", LookAgain, plan.StateHeld},
+		{"what cannot be stored stays applied", Operator, storing, Observation{Store: &Store{Obstacle: no}, Storing: true}, "1", LookAgain, plan.StateHeld},
 
 		{"as broken as before", Agent, wasBroken(applying), rolling(grace, workload.Rollout{Health: starting, New: starting}), "1", LookAgain, plan.StateHeld},
 		{"more broken than before", Agent, wasBroken(applying), rolling(grace, workload.Rollout{Health: workload.Health{Lacking: 2}}), "owner, apply to 1 at roll", Wait, plan.StateChanging},
@@ -169,21 +176,6 @@ func TestNext(t *testing.T) {
 		}
 		if summary(c.item) != before {
 			t.Errorf("%s: Next changed the item that it was given", c.name)
-		}
-	}
-}
-
-func TestEntriesOfOneWriteLeaveTheFirstStageAndRollBackTogether(t *testing.T) {
-	inRoom, rolling := under(record.Apply, record.Room, 0, 1), under(record.Apply, record.Roll, 0, 1)
-	failed, _ := Next(rolling, Observation{Actor: Agent, Route: plan.Rejected, Reason: errors.New("no")})
-	for want, c := range map[string][3]record.Item{
-		"2, apply to 3 at roll":                         {under(record.Apply, record.Room, 2, 3), inRoom, rolling},
-		"2, rollback to 2 at room, revert rolling-back": {under(record.Revert, record.Roll, 2, 0), rolling, failed},
-		"2, repair to 2 at roll":                        {under(record.Repair, record.Roll, 2, 2), rolling, failed},
-		"2":                                             {{Applied: target(2)}, rolling, failed},
-	} {
-		if got := summary(Along(c[0], c[1], c[2])); got != want {
-			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }

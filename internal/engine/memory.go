@@ -37,7 +37,7 @@ func (s *stall) note(item record.Item, seen Observation, now time.Time) time.Dur
 func (m *memory) stalled(name string, item record.Item, seen Observation) time.Duration {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	if item.Change == nil || seen.Offline {
+	if item.Change == nil || seen.Offline || item.Change.Stage == record.Storing && seen.Store != nil && !seen.Storing {
 		delete(m.stalls, name)
 		return 0
 	}

@@ -63,8 +63,9 @@ type Observation struct {
 	// Resized says which of the workload's current pods have other values than their template.
 	Resized []string
 
-	// PeerInRoom says that another entry of the same write has yet to make room.
-	PeerInRoom bool
+	// Store is set if the route has that step, and Storing if it was asked about it in this look.
+	Store   *Store
+	Storing bool
 	// Holdback is the caller's reason to put off a repair.
 	Holdback error
 
@@ -74,6 +75,14 @@ type Observation struct {
 	Room   *Room
 	// WriteError is why the last Effect's write failed.
 	WriteError error
+}
+
+// Store is how the storing of an entry's values stands.
+type Store struct {
+	// Write says that a write is due, and Job that it makes the owner run a pod.
+	Write, Job        bool
+	Waiting           string
+	Failure, Obstacle error
 }
 
 // DryRun is the answer of trying a write without making it.
@@ -103,11 +112,13 @@ const (
 	Wait
 	// LookAgain looks again at once.
 	LookAgain
-	// TryWrite and MeasureRoom fill in the Observation, and ask Next again.
+	// TryWrite, MeasureRoom and MeasureJob fill in the Observation, and ask Next again.
 	TryWrite
 	MeasureRoom
-	// Write makes the route's next write.
+	MeasureJob
+	// Write makes the route's next write, and WriteStore that of its Store step.
 	Write
+	WriteStore
 	// LowerPods lowers the old pods in place.
 	LowerPods
 	// LowerPending lowers the new pods that have no room, so that they can start.
@@ -163,6 +174,8 @@ func (s Observation) progress() int {
 	case s.due() || !s.writable():
 		return 0
 	case s.unwritten() != "":
+		return phase
+	case s.Store != nil && s.Store.Write:
 		return phase
 	case s.Rollout.Unseen:
 		return 2 * phase

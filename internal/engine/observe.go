@@ -22,6 +22,9 @@ func (e *Engine) observe(actor Actor, item record.Item, c *plan.Change) Observat
 	if c.Next != nil {
 		seen.Write = &c.Next.Purpose
 	}
+	if s := c.Store; s != nil {
+		seen.Store, seen.Storing = &Store{s.Next != nil, s.Job != nil, s.Waiting, s.Failure, s.Obstacle}, c.Goal.Storing
+	}
 	if len(c.Files) > 0 {
 		seen.File = c.Files[len(c.Files)-1].Path
 	}
@@ -47,7 +50,7 @@ func (e *Engine) observe(actor Actor, item record.Item, c *plan.Change) Observat
 
 // hasPods reports whether a change has a workload in the cluster, whose pods can be read.
 func (e *Engine) hasPods(c *plan.Change) bool {
-	return e.API != nil && c.Live != nil && c.State != plan.Skipped && c.State != plan.Unknown
+	return e.API != nil && c.Live != nil && !c.InPlace && c.State != plan.Skipped && c.State != plan.Unknown
 }
 
 // readPods adds the workload's pods to an observation.
@@ -78,6 +81,10 @@ func (e *Engine) explain(ctx context.Context, c *plan.Change, pods []*corev1.Pod
 
 // resized lists the values of current pods that are not the budgeted ones.
 func resized(c *plan.Change, pods []*corev1.Pod) []string {
+	if c.Live.RunsJobs() {
+		// A Job that has begun keeps its values.
+		return nil
+	}
 	var faults []string
 	rows := c.Rows()
 	for _, pod := range pods {

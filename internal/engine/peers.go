@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -18,7 +17,7 @@ import (
 func recordedPeers(snap *record.Snapshot, goals []*found) []*found {
 	batches, named := map[owner.Owner]bool{}, map[string]bool{}
 	for _, f := range goals {
-		if named[f.Name] = true; f.Batch != (owner.Owner{}) {
+		if named[f.Name] = true; f.Batch != (owner.Owner{}) && f.Storing {
 			batches[f.Batch] = true
 		}
 	}
@@ -39,14 +38,11 @@ func recordedPeers(snap *record.Snapshot, goals []*found) []*found {
 	return snapGoals(snap, rest...)
 }
 
-// addPeers tells each goal of the others in its batch. One write must carry
-// them all, so an entry whose peer could not be read is unknown too.
+// addPeers tells each goal of the others in its batch. One that could not be read blocks no other.
 func addPeers(goals, others []*found) {
-	batches, unread := map[owner.Owner][]*found{}, map[owner.Owner]error{}
+	batches := map[owner.Owner][]*found{}
 	for _, f := range slices.Concat(goals, others) {
-		if f.unknown != nil && f.Origin != nil {
-			unread[f.Origin.Batch] = fmt.Errorf("%s, which changes in the same write: %w", f.Name, f.unknown)
-		} else if f.Batch != (owner.Owner{}) {
+		if f.unknown == nil && f.Batch != (owner.Owner{}) {
 			batches[f.Batch] = append(batches[f.Batch], f)
 		}
 	}
@@ -57,9 +53,6 @@ func addPeers(goals, others []*found) {
 				peer.Peers = nil
 				f.Peers = append(f.Peers, peer)
 			}
-		}
-		if f.Batch != (owner.Owner{}) {
-			f.unknown = cmp.Or(f.unknown, unread[f.Batch])
 		}
 	}
 }

@@ -27,7 +27,7 @@ type Request struct {
 	// Skip, if set, leaves some of the budget's entries out.
 	Skip func(*budget.Entry) bool
 
-	skipEditCheck bool
+	skipEditCheck, exporting, overwriteEdits bool
 }
 
 // Plan works out what the request would change. It writes nothing.
@@ -54,10 +54,11 @@ func (e *Engine) plan(ctx context.Context, request Request, command bool) (*plan
 	// unfinished is true of a change under way, and of a revert or rollback that did not finish.
 	unfinished := func(name string) bool {
 		item := snap.Item(name)
-		return item.Change != nil && item.Change.Direction != record.Repair || item.Applied.Reverted && item.Origin != nil
+		return item.Change != nil && item.Change.Direction != record.Repair && (command || item.Change.Stage != record.Storing) || item.Applied.Reverted && item.Origin != nil
 	}
 	for i, goal := range goals {
-		goals[i].SkipEditCheck = request.skipEditCheck
+		goals[i].SkipEditCheck, goals[i].Exporting, goals[i].OverwriteEdits = request.skipEditCheck, request.exporting, request.overwriteEdits
+		goals[i].Planning, goals[i].Storing, goals[i].Describe = command, command, true
 		goals[i].Interactive, goals[i].InProgress = command, command && (goal.Entry != nil || goal.Previous != nil || unfinished(goal.Name))
 	}
 	if p.Changes, err = e.inspect(ctx, snapGoals(snap, goals...), snap); err != nil {
@@ -128,6 +129,11 @@ func (e *Engine) goals(ctx context.Context, request Request, snap *record.Snapsh
 			for _, warning := range goal.Entry.Warnings() {
 				p.Warnings = append(p.Warnings, errors.New(warning))
 			}
+		}
+		if request.exporting && goal.Entry.Via != "" {
+			owned := *goal.Entry
+			owned.Via = ""
+			goal.Entry, goal.Previous, goal.Origin = &owned, nil, nil
 		}
 		if goal.Entry.Equal(goal.Previous) {
 			// Another spelling of the same values must not rewrite a file.

@@ -20,7 +20,7 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/relief"
 )
 
-// measureRoom says how one change fits the cluster as it is at this moment.
+// measureRoom says how one change fits admission and the cluster as they are at this moment.
 func (e *Engine) measureRoom(ctx context.Context, c *plan.Change, item record.Item) (*Room, fit.Verdict, error) {
 	refusal := e.admit(ctx, c)
 	if kube.Unanswered(refusal) && (away(refusal) != nil || item.Change == nil) {
@@ -32,22 +32,32 @@ func (e *Engine) measureRoom(ctx context.Context, c *plan.Change, item record.It
 	if !moves && !reserves {
 		return &Room{Refusal: refusal}, fit.Verdict{}, nil
 	}
+	allNew := c.Admitted && c.Restarts
+	room, verdict, err := e.roomFor(ctx, func(now *fit.Cluster) fit.Verdict {
+		if reserves {
+			return fit.Verdict{Short: now.Reserving(c.Reserve)}
+		}
+		allNew = allNew && !slices.ContainsFunc(now.Pods, func(pod *fit.Pod) bool { return pod.Of(c.Live) && hasValues(c)(pod.Pod) })
+		return now.Try(step)
+	})
+	if err != nil {
+		return nil, verdict, err
+	}
+	if room.Refusal = refusal; allNew {
+		room.Planned = workload.Resources(&c.Planned.Pod().Spec)
+	}
+	return room, verdict, nil
+}
+
+// roomFor reads the cluster, and words the verdict that judge gives on it.
+func (e *Engine) roomFor(ctx context.Context, judge func(*fit.Cluster) fit.Verdict) (*Room, fit.Verdict, error) {
 	now, err := fit.Read(ctx, e.API)
 	if err != nil {
 		return nil, fit.Verdict{}, err
 	}
-	var verdict fit.Verdict
-	if reserves {
-		verdict.Short = now.Reserving(c.Reserve)
-	} else {
-		verdict = now.Try(step)
-	}
-	room := &Room{Refusal: refusal, Short: shortfall(verdict.Short), Shrink: verdict.Shrink != nil}
+	verdict := judge(now)
+	room := &Room{Short: shortfall(verdict.Short), Shrink: verdict.Shrink != nil}
 	room.Eviction = errors.Is(room.Short, plan.ErrEviction)
-	if c.Admitted && c.Restarts && !slices.ContainsFunc(now.Pods, func(pod *fit.Pod) bool { return pod.Of(c.Live) && hasValues(c)(pod.Pod) }) {
-		// Every pod that the workload ends with will be a new one.
-		room.Planned = workload.Resources(&c.Planned.Pod().Spec)
-	}
 	var terminating []string
 	for _, pod := range now.Pods {
 		if pod.DeletionTimestamp != nil {
@@ -66,18 +76,14 @@ func toShrink(verdict fit.Verdict) []*fit.Pod {
 	})
 }
 
-// checkShrink puts the lowering of a batch's old pods before admission, where a LimitRange or a policy may refuse it.
-func (e *Engine) checkShrink(ctx context.Context, batch []*plan.Change, verdict fit.Verdict) error {
+// checkShrink puts the lowering of a change's old pods before admission, where a LimitRange or a policy may refuse it.
+func (e *Engine) checkShrink(ctx context.Context, c *plan.Change, verdict fit.Verdict) error {
 	for _, pod := range toShrink(verdict) {
-		i := slices.IndexFunc(batch, func(c *plan.Change) bool { return c.Shrinks && pod.Of(c.Live) })
-		if i < 0 {
-			continue
-		}
 		if err := resize.Try(ctx, e.API, pod.Pod, verdict.Shrink); away(err) != nil {
 			return err
 		} else if err != nil {
-			batch[i].Shrinks = false
-			batch[i].Set(plan.Refused, hint.With(fmt.Errorf("%w or leave its new pod Pending, as the old pod cannot make room: %w", plan.ErrEviction, err),
+			c.Shrinks = false
+			c.Set(plan.Refused, hint.With(fmt.Errorf("%w or leave its new pod Pending, as the old pod cannot make room: %w", plan.ErrEviction, err),
 				"let that pod be lowered, or free some room on "+pod.Spec.NodeName+"; or pass --allow-eviction"))
 		}
 	}

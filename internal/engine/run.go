@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,62 +27,74 @@ const (
 	resumeHint = "the change is recorded: the agent or the next run finishes it, or rolls it back"
 )
 
-// change records the targets of one write first, and then works toward them.
-func (e *Engine) change(ctx context.Context, batch []*plan.Change, run Run, outcome *plan.Outcome) error {
-	failure := e.persist(ctx, batch[0].Goal.Name, run, func() error { return e.begin(ctx, batch, run) })
-	if failure != nil {
-		return batch[0].About(failure)
+// change records a target first, and then works toward it.
+func (e *Engine) change(ctx context.Context, c *plan.Change, run Run) (plan.Result, error) {
+	if err := e.persist(ctx, c.Goal.Name, run, func() error { return e.begin(ctx, c, run) }); err != nil {
+		return plan.ResultNotStarted, err
 	}
-	for _, c := range batch {
-		outcome.Results[c.Goal.Name] = plan.ResultStarted
-	}
-	for _, c := range batch {
-		result, err := e.runToCompletion(ctx, c.Goal.Name, c.Goal.Entry, run)
-		if outcome.Results[c.Goal.Name] = result; err != nil {
-			failure = cmp.Or(failure, c.About(err))
-		}
-		if err != nil && result == plan.ResultStarted {
-			break
-		}
-	}
-	return failure
+	return e.runToCompletion(ctx, c.Goal.Name, c.Goal.Entry, run)
 }
 
-// begin records a change for each entry of a batch. Without the cluster no
-// change can be watched, so the target is recorded as applied at once.
-func (e *Engine) begin(ctx context.Context, batch []*plan.Change, run Run) error {
-	seen := map[*plan.Change]*Observation{}
-	for _, c := range batch {
-		if seen[c] = new(e.observe(Operator, record.Item{}, c)); !e.hasPods(c) {
-			continue
+// finishStoring steps an entry through the last stage of its change, and puts what came of that in the plan's change.
+func (e *Engine) finishStoring(ctx context.Context, c *plan.Change, run Run) error {
+	for {
+		step, err := e.stepPersistently(ctx, c.Goal.Name, run)
+		if err != nil {
+			return c.About(err)
 		}
+		if step.Change != nil && step.Change.Note != "" {
+			c.HeldBy, c.Note = step.Change.HeldBy, step.Change.Note
+		}
+		if change := step.Item.Change; change == nil || change.Stage != record.Storing {
+			return nil
+		}
+		if !step.Moved() {
+			sleep(ctx, poll)
+		}
+	}
+}
+
+func (e *Engine) stepPersistently(ctx context.Context, name string, run Run) (step *Step, err error) {
+	err = e.persist(ctx, name, run, func() (err error) {
+		step, err = e.Step(ctx, name, StepOptions{Actor: Operator})
+		return err
+	})
+	if err != nil {
+		return nil, hint.With(err, resumeHint)
+	}
+	tell(name, step, run)
+	return step, nil
+}
+
+// begin records a change. Without the cluster none can be watched, so the target is recorded as applied at once.
+func (e *Engine) begin(ctx context.Context, c *plan.Change, run Run) error {
+	seen := e.observe(Operator, record.Item{}, c)
+	if e.hasPods(c) {
 		// The entries ahead of this one may have taken minutes.
 		now := *c
 		live, err := kube.Get[workload.Workload](ctx, e.API, c.Live.Ref())
 		if now.Live = live; live != nil && !live.Settled() {
-			_, err = e.readPods(ctx, &now, seen[c])
+			_, err = e.readPods(ctx, &now, &seen)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	terms := record.Change{TimeoutSeconds: int64(math.Ceil(run.Timeout.Seconds())), AllowEviction: run.AllowEviction, OverwriteEdits: run.OverwriteEdits}
+	terms := record.Change{TimeoutSeconds: int64(math.Ceil(run.Timeout.Seconds())), AllowEviction: run.AllowEviction, OverwriteEdits: run.OverwriteEdits, NoWait: !run.Wait}
 	saved, err := e.Store.Update(ctx, func(r *record.Record) error {
-		for _, c := range batch {
-			item, target := r.Item(c.Goal.Name), record.To(c.Goal.Entry)
-			switch {
-			case item.Unknown != nil:
-				return item.Unknown
-			case e.API == nil:
-				item.Applied, item.Change, item.Failure, item.Format1, item.Unsent = target, nil, nil, nil, true
-			default:
-				if c.Origin != nil && item.Origin.Equal(c.Goal.Origin) {
-					item.Origin = c.Origin
-				}
-				item = Begin(item, target, terms, *seen[c])
+		item, target := r.Item(c.Goal.Name), record.To(c.Goal.Entry)
+		switch {
+		case item.Unknown != nil:
+			return item.Unknown
+		case e.API == nil:
+			item.Applied, item.Change, item.Failure, item.Format1, item.Unsent = target, nil, nil, nil, true
+		default:
+			if c.Origin != nil && item.Origin.Equal(c.Goal.Origin) {
+				item.Origin = c.Origin
 			}
-			r.Put(c.Goal.Name, item)
+			item = Begin(item, target, terms, seen)
 		}
+		r.Put(c.Goal.Name, item)
 		return nil
 	})
 	if err == nil {
@@ -125,15 +136,10 @@ func sleep(ctx context.Context, d time.Duration) {
 // runToCompletion steps an entry until its change has ended, one way or the other.
 func (e *Engine) runToCompletion(ctx context.Context, name string, target *budget.Entry, run Run) (plan.Result, error) {
 	for pause := poll / 8; ; {
-		var step *Step
-		err := e.persist(ctx, name, run, func() (err error) {
-			step, err = e.Step(ctx, name, StepOptions{Actor: Operator})
-			return err
-		})
+		step, err := e.stepPersistently(ctx, name, run)
 		if err != nil {
-			return plan.ResultStarted, hint.With(err, resumeHint)
+			return plan.ResultStarted, err
 		}
-		tell(name, step, run)
 		if result, err := conclude(step, target, run.Wait); result != "" {
 			if err == nil && result != plan.ResultStarted {
 				warnOfRest(step, result, run)
@@ -164,6 +170,10 @@ func tell(name string, step *Step, run Run) {
 // conclude returns the entry's result, or "" while there is more to do.
 func conclude(step *Step, target *budget.Entry, wait bool) (plan.Result, error) {
 	item, c := step.Item, step.Change
+	if item.Change != nil && item.Change.Stage == record.Storing {
+		// The change has its result, whatever comes of that stage.
+		item.Change = nil
+	}
 	switch {
 	case c == nil || item.Change != nil && item.Change.Direction == record.Rollback:
 		return "", nil
@@ -183,6 +193,8 @@ func conclude(step *Step, target *budget.Entry, wait bool) (plan.Result, error) 
 		return plan.ResultStarted, nil
 	case target == nil && item.OriginLost:
 		return plan.ResultValuesUnknown, nil
+	case c.InPlace && c.State == plan.RestartNeeded:
+		return plan.ResultRestartNeeded, nil
 	case len(step.Rollout.Behind) > 0 && (target != nil || step.Rollout.Excused > 0):
 		// The old pods of a reverted workload that is merely broken go by themselves once it is fixed.
 		return plan.ResultRestartNeeded, nil
@@ -212,6 +224,9 @@ func warnOfRest(step *Step, result plan.Result, run Run) {
 	if result == plan.ResultValuesUnknown {
 		warn("its owner's values are unknown, as the record was lost, so it may still have the budget's",
 			"apply its manifest or chart again; a server that still has the old record in its cache restores them by itself")
+	}
+	if c := step.Change; c.InPlace && c.State == plan.RestartNeeded {
+		run.Warn(c.About(c.Reason))
 	}
 	if len(r.Behind) > 0 {
 		warn(strings.Join(r.Behind, "; "), "each pod gets the new values when it is replaced")

@@ -3,7 +3,8 @@ package engine
 import (
 	"context"
 	"errors"
-	"slices"
+	"strconv"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -40,7 +41,9 @@ type Step struct {
 }
 
 // Moved reports whether something was written, so that another step should follow at once.
-func (s *Step) Moved() bool { return s.Kind == LookAgain || s.Kind == Write || s.Kind == DeleteBlocker }
+func (s *Step) Moved() bool {
+	return s.Kind == LookAgain || s.Kind == Write || s.Kind == WriteStore || s.Kind == DeleteBlocker
+}
 
 // errUnlocked says that a step has found work to do, and must look again under the entry's lock.
 var errUnlocked = errors.New("the entry is not locked")
@@ -102,6 +105,7 @@ func goalOf(name string, item record.Item) plan.Goal {
 		goal.Direct, goal.Entry, goal.Origin = true, &budget.Entry{Name: name, Values: change.Drift}, nil
 	case change != nil && change.Direction != record.Repair:
 		goal.InProgress, goal.Handover = true, change.Target.Reverted && change.Stage != record.Release
+		goal.Storing, goal.NotStored, goal.OverwriteEdits = change.Stage == record.Storing, change.NotStored, change.OverwriteEdits
 	}
 	return goal
 }
@@ -145,6 +149,7 @@ func (e *Engine) step(ctx context.Context, snap *record.Snapshot, name string, o
 func (s *stepper) look(ctx context.Context, options StepOptions) error {
 	goal := goalOf(s.name, s.item)
 	goal.Interactive = options.Actor == Operator && goal.InProgress
+	goal.Storing = s.storing(options.Actor)
 	changes, err := s.inspect(ctx, snapGoals(s.snap, goal), s.snap)
 	if err != nil {
 		return err
@@ -152,10 +157,6 @@ func (s *stepper) look(ctx context.Context, options StepOptions) error {
 	c := changes[0]
 	s.change, s.seen = c, s.observe(options.Actor, s.item, c)
 	s.seen.Holdback = options.Holdback
-	s.seen.PeerInRoom = slices.ContainsFunc(s.peers(), func(peer string) bool {
-		change := s.snap.Items[peer].Change
-		return change != nil && change.Stage == record.Room && change.Direction != record.Repair
-	})
 	// The controller's own figures are enough for a workload at rest.
 	if s.hasPods(c) && s.seen.unwritten() == "" && (s.item.Change != nil || !c.Live.Settled()) {
 		if s.pods, err = s.readPods(ctx, c, &s.seen); errors.Is(err, kube.ErrAway) {
@@ -173,7 +174,25 @@ func (s *stepper) look(ctx context.Context, options StepOptions) error {
 	return nil
 }
 
-// peers lists the other entries of the same write.
-func (s *stepper) peers() []string {
-	return slices.DeleteFunc(s.snap.Batch(s.item.Batch()), func(peer string) bool { return peer == s.name })
+// storing reports whether this look is to ask about the route's Store step,
+// which can take runs of helm. The agent leaves that to the command, which may
+// have more entries for the same write, until the record has stood still for a while.
+func (s *stepper) storing(actor Actor) bool {
+	switch change := s.item.Change; {
+	case change == nil || actor == Reader:
+		return false
+	case change.Stage != record.Storing:
+		return actor == Operator && change.NoWait && change.Stage == record.Roll
+	case actor == Operator || change.NoWait:
+		return true
+	}
+	var revisions int64
+	for _, item := range s.snap.Items {
+		if revisions += item.Revision; item.Change != nil && item.Change.Direction != record.Repair && item.Change.Stage != record.Storing {
+			return false
+		}
+	}
+	return s.Clock.Age("the record", strconv.FormatInt(revisions, 10)) > min(leftToCommand, s.item.Change.Timeout())
 }
+
+const leftToCommand = 20 * time.Second

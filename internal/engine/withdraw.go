@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
@@ -26,11 +27,7 @@ func (e *Engine) Withdraw(ctx context.Context, run Run) (outcome *plan.Outcome, 
 		return nil, nil, hint.With(errors.New("the agent would put the files back"), "stop it first: systemctl stop k3s-budget")
 	}
 	outcome, staying, err = e.withdraw(ctx, run)
-	var commands []string
-	for _, r := range onDisk[plan.Copier](e) {
-		commands = append(commands, r.UndoByHand()...)
-	}
-	if err != nil && len(commands) > 0 {
+	if commands := e.undoByHand(); err != nil && len(commands) > 0 {
 		advice := "the files stay, so these addons will miss k3s upgrades. "
 		if errors.Is(err, plan.ErrEviction) {
 			advice += "Free some room on the node first. "
@@ -52,10 +49,15 @@ func (e *Engine) withdraw(ctx context.Context, run Run) (*plan.Outcome, []string
 	if snap.Relief.On() {
 		run.Warn(hint.With(errors.New("relief is on, and with no agent nothing will end it"), "the lowered pods get their requests back when they are replaced"))
 	}
-	request := Request{Revert: true, Names: e.copies()}
+	request, onPods := Request{Revert: true, Names: e.copies()}, viaPods(snap)
+	if e.API != nil {
+		request.Names = append(request.Names, onPods...)
+	} else if len(onPods) > 0 {
+		run.Warn(hint.With(fmt.Errorf("the admission policies of %s stay, as %w", strings.Join(onPods, ", "), e.Away), "once k3s is up, run: "+strings.Join(e.undoByHand(), "; ")))
+	}
 	staying := slices.DeleteFunc(snap.Held(), func(name string) bool {
 		_, copied := e.routes.For(plan.Target{Name: name}).Route.(plan.Copier)
-		return copied
+		return copied || slices.Contains(onPods, name)
 	})
 	if len(request.Names) == 0 {
 		return nil, staying, nil
@@ -80,7 +82,10 @@ func (e *Engine) withdraw(ctx context.Context, run Run) (*plan.Outcome, []string
 		e.API, e.Away = nil, silence
 	}
 	run.Warn(hint.With(fmt.Errorf("removing the files without waiting for k3s: %w", e.Away), "k3s applies its stock files at its next poll or start"))
-	e.Offline = true
+	request.Names = slices.DeleteFunc(request.Names, func(name string) bool { return slices.Contains(onPods, name) })
+	if e.Offline = true; len(request.Names) == 0 {
+		return nil, staying, nil
+	}
 	e.use(nil, e.Away)
 	outcome, err := e.Apply(ctx, request, run)
 	return outcome, staying, err
@@ -102,4 +107,24 @@ func (e *Engine) applyInTime(ctx context.Context, request Request, run Run) (out
 		return outcome, err, nil
 	}
 	return outcome, nil, err
+}
+
+// viaPods lists the entries that an admission policy holds.
+func viaPods(snap *record.Snapshot) []string {
+	return slices.DeleteFunc(snap.Held(), func(name string) bool { return viaOf(goalOf(name, snap.Items[name])) != budget.ViaPods })
+}
+
+// undoByHand returns the shell commands that take away all that needs an agent.
+func (e *Engine) undoByHand() (commands []string) {
+	for _, r := range onDisk[plan.Supervised](e) {
+		if _, copies := r.(plan.Copier); copies || e.hasPolicies() {
+			commands = append(commands, r.UndoByHand()...)
+		}
+	}
+	return commands
+}
+
+func (e *Engine) hasPolicies() bool {
+	snap := e.Store.Cached()
+	return snap != nil && len(viaPods(snap)) > 0
 }

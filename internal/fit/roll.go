@@ -23,6 +23,9 @@ type Step struct {
 	Keeps func(*corev1.Pod) bool
 	// Job, if set, is a pod that the owner runs to make the change.
 	Job *corev1.Pod
+	// Resizes are pods that change in place. With Patient, a raise that has no room waits for it.
+	Resizes []Resize
+	Patient bool
 	// With are the workloads that the same write sets rolling.
 	With []Step
 }
@@ -31,6 +34,9 @@ func (s Step) all() []Step { return append([]Step{s}, s.With...) }
 
 // growth is by how much the step changes requests in the end.
 func (s Step) growth() (sum Amount) {
+	for _, r := range s.Resizes {
+		sum = sum.Plus(r.Growth())
+	}
 	for _, s := range s.all() {
 		sum = sum.Plus(Requests(s.After.Pod()).times(s.After.Replicas())).Minus(Requests(s.Before.Pod()).times(s.Before.Replicas()))
 	}
@@ -53,6 +59,8 @@ type Shortfall struct {
 	Largest []Requester
 	// Obstacle is why the old pods cannot make room themselves, if that is known.
 	Obstacle error
+	// InPlace says that it is a running pod that has no room to grow.
+	InPlace bool
 	// Relieved says that the shortfall counts relieved pods at their own requests.
 	Relieved bool
 	// Reserve is set if it is a reservation that has no room, and no single pod.
@@ -110,6 +118,7 @@ type rollout struct {
 // The caller commits or undoes what it has done to the board.
 func (b *board) roll(ctx context.Context, step Step, shrink corev1.ResourceList, forced bool) (*trial, error) {
 	t := &trial{board: b, forced: forced}
+	t.resizeInPlace(step)
 	var rollouts []*rollout
 	var obstacle error
 	for _, step := range step.all() {

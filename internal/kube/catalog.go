@@ -17,10 +17,9 @@ type Catalog struct {
 	groups map[string]*metav1.APIResourceList
 }
 
-// Get returns an object's JSON, or nil if there is none. The address comes
-// back without its namespace if the kind is cluster-wide.
-func (c *Catalog) Get(ctx context.Context, ref Ref) (Ref, json.RawMessage, error) {
-	root := path.Dir(Kind{ref.Type.APIVersion, "Any"}.In("").path())
+// resource returns how the API serves a kind, or nil if it does not.
+func (c *Catalog) resource(ctx context.Context, kind Kind) (*metav1.APIResource, error) {
+	root := path.Dir(Kind{kind.APIVersion, "Any"}.In("").path())
 	if c.groups[root] == nil {
 		group := new(metav1.APIResourceList)
 		body, err := c.API.do(ctx, c.API.rest.Get().AbsPath(root))
@@ -28,7 +27,7 @@ func (c *Catalog) Get(ctx context.Context, ref Ref) (Ref, json.RawMessage, error
 			err = json.Unmarshal(body, group)
 		}
 		if err != nil && !apierrors.IsNotFound(err) {
-			return ref, nil, fmt.Errorf("list the kinds of %s: %w", ref.Type.APIVersion, err)
+			return nil, fmt.Errorf("list the kinds of %s: %w", kind.APIVersion, err)
 		}
 		if c.groups == nil {
 			c.groups = map[string]*metav1.APIResourceList{}
@@ -36,17 +35,32 @@ func (c *Catalog) Get(ctx context.Context, ref Ref) (Ref, json.RawMessage, error
 		c.groups[root] = group
 	}
 	for _, resource := range c.groups[root].APIResources {
-		if resource.Kind != ref.Type.Kind || strings.Contains(resource.Name, "/") {
-			continue
+		if resource.Kind == kind.Kind && !strings.Contains(resource.Name, "/") {
+			return &resource, nil
 		}
-		if !resource.Namespaced {
-			ref.Namespace = ""
-		}
-		body, err := c.API.do(ctx, c.API.rest.Get().AbsPath(path.Dir(ref.Type.In(ref.Namespace).path()), resource.Name, ref.Name))
-		if err != nil && !apierrors.IsNotFound(err) {
-			return ref, nil, fmt.Errorf("read %s: %w", ref, err)
-		}
-		return ref, body, nil
 	}
-	return ref, nil, nil
+	return nil, nil
+}
+
+// Serves reports whether the API has a kind, at its version.
+func (c *Catalog) Serves(ctx context.Context, kind Kind) (bool, error) {
+	resource, err := c.resource(ctx, kind)
+	return resource != nil, err
+}
+
+// Get returns an object's JSON, or nil if there is none. The address comes
+// back without its namespace if the kind is cluster-wide.
+func (c *Catalog) Get(ctx context.Context, ref Ref) (Ref, json.RawMessage, error) {
+	resource, err := c.resource(ctx, ref.Type)
+	if resource == nil {
+		return ref, nil, err
+	}
+	if !resource.Namespaced {
+		ref.Namespace = ""
+	}
+	body, err := c.API.do(ctx, c.API.rest.Get().AbsPath(path.Dir(ref.Type.In(ref.Namespace).path()), resource.Name, ref.Name))
+	if err != nil && !apierrors.IsNotFound(err) {
+		return ref, nil, fmt.Errorf("read %s: %w", ref, err)
+	}
+	return ref, body, nil
 }

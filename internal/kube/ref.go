@@ -19,6 +19,7 @@ var (
 	Deployments    = Kind{"apps/v1", "Deployment"}
 	HelmCharts     = Kind{"helm.cattle.io/v1", "HelmChart"}
 	Events         = Kind{"v1", "Event"}
+	LimitRanges    = Kind{"v1", "LimitRange"}
 	Namespaces     = Kind{"v1", "Namespace"}
 	Nodes          = Kind{"v1", "Node"}
 	ResourceQuotas = Kind{"v1", "ResourceQuota"}

@@ -99,6 +99,9 @@ type Impact struct {
 	Admitted bool
 	// Restarts says whether reaching the goal replaces the pods.
 	Restarts bool
+	// InPlace says that the workload is not written, and Resizes lists the pods that change instead.
+	InPlace bool
+	Resizes []fit.Resize
 	// Shrinks says that the old pods must be lowered in place to make room.
 	Shrinks bool
 	// Job, if set, is a pod that the owner runs to make the change.
@@ -126,6 +129,13 @@ type Change struct {
 	Origin *record.Origin
 	// Handover says that this is the first of a revert's two steps.
 	Handover bool
+	// Store is set by a route that has that step.
+	Store *Store
+	// HeldBy and Note say what keeps the values in place, where the route has a choice.
+	HeldBy Holder
+	Note   string
+	// Recheck says that not all that matters can be watched.
+	Recheck bool
 	// Watch lists the objects whose change calls for another look.
 	Watch []kube.Ref
 
@@ -192,7 +202,7 @@ func (c *Change) Differs() bool {
 	if !c.Writable() {
 		return !c.Now.Equal(c.Wanted)
 	}
-	return c.Unrecorded || c.Due() || c.State == Waiting || c.State == Rejected || len(c.Files) > 0 || !c.Now.Equal(c.Wanted)
+	return c.Unrecorded || c.Due() || c.Store.Due() || c.State == Waiting || c.State == Rejected || len(c.Files) > 0 || !c.Now.Equal(c.Wanted)
 }
 
 // About puts the entry's name before an error, unless the error already opens

@@ -19,7 +19,7 @@ func Compare(goal Goal) *Change {
 	if goal.InProgress {
 		// What the budget no longer sets goes back, if the workload still has a place for it.
 		for field := range live.Values(origin.Values) {
-			if field.Key != budget.Replicas || !live.PerNode() && live.HPA == nil {
+			if field.Key != budget.Replicas || !live.PerNode() && !live.RunsJobs() && live.HPA == nil {
 				wanted[field] = origin.Values[field]
 			}
 		}

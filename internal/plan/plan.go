@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/k3s-budget/k3s-budget/internal/fit"
-	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
 )
 
 // Plan is what a command would do, in order.
@@ -55,6 +54,11 @@ func (p *Plan) first(why func(*Change) error) error {
 // Net returns by how much the plan changes requests, in millicores and bytes.
 func (p *Plan) Net() (cpu, memory int64) {
 	for _, c := range p.Changes {
+		for _, r := range c.Resizes {
+			if growth := r.Growth(); c.Writable() {
+				cpu, memory = cpu+growth.CPU, memory+growth.Memory
+			}
+		}
 		if c.Live != nil && c.Planned != nil && c.Writable() {
 			cpuBefore, memoryBefore := c.Live.Requests()
 			cpuAfter, memoryAfter := c.Planned.Requests()
@@ -62,18 +66,4 @@ func (p *Plan) Net() (cpu, memory int64) {
 		}
 	}
 	return cpu, memory
-}
-
-// Batches groups the changes that one write makes, in the order of each group's first.
-func (p *Plan) Batches() [][]*Change {
-	var batches [][]*Change
-	at := map[owner.Owner]int{}
-	for _, c := range p.Changes {
-		if i, ok := at[c.Goal.Batch]; ok && c.Goal.Batch != (owner.Owner{}) {
-			batches[i] = append(batches[i], c)
-			continue
-		}
-		at[c.Goal.Batch], batches = len(batches), append(batches, []*Change{c})
-	}
-	return batches
 }

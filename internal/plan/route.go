@@ -37,7 +37,11 @@ type OnDisk interface {
 type Copier interface {
 	// Present lists the entries that have a file of ours on this server.
 	Present() []string
-	// UndoByHand returns the shell commands that remove those files.
+}
+
+// Supervised is a route whose work is unsafe with no agent, and so is taken away with the package.
+type Supervised interface {
+	// UndoByHand returns the shell commands that take it away.
 	UndoByHand() []string
 }
 
@@ -47,7 +51,7 @@ type Renamer interface {
 	Rename(context.Context, budget.Address) (string, error)
 }
 
-// Batcher is a route that changes all the entries of one owner in one write.
+// Batcher is a route that stores all the entries of one owner in one write.
 type Batcher interface{ WritesInBatches() }
 
 // Env is what routes work with.
@@ -68,6 +72,7 @@ type Env struct {
 // Target is what a route is picked by.
 type Target struct {
 	Name string
+	Via  budget.Via
 	// Live is the entry's workload. It is nil if there is none, and for an entry that a route claims by name.
 	Live  *workload.Workload
 	Owner owner.Owner
@@ -98,11 +103,18 @@ type Goal struct {
 	Interactive bool
 	// SkipEditCheck says that nobody will read the change's Edits, which cost a request for each object.
 	SkipEditCheck bool
+	// Planning is set while a command makes its plan, before any entry has been
+	// written, and Exporting if that plan is only to be printed for the owners.
+	Planning, Exporting bool
+	// Storing asks for the Store step, NotStored says that it has failed, and Describe asks only whether it was done.
+	Storing, NotStored, Describe bool
+	// OverwriteEdits lets the Store step undo hand edits.
+	OverwriteEdits bool
 	// Relief says that pods are lowered, so that a node looks emptier than it is.
 	Relief bool
 
 	// Batch is the Owner, if its route is a Batcher. Peers are then the goals of
-	// its other entries, which one write must carry too, whether or not they are
+	// its other entries, whether or not they are
 	// changing. They may lack their workload.
 	Batch owner.Owner
 	Peers []Goal

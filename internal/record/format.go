@@ -138,13 +138,19 @@ func (i Item) checkWords(name string) error {
 	if err := budget.CheckName(name); err != nil {
 		return err
 	}
-	if o := i.Origin; o != nil {
+	if entry := i.Heading().Entry; entry != nil && entry.Via != "" && entry.Via != budget.ViaPods {
+		return fmt.Errorf("unknown via %q", entry.Via)
+	}
+	if at, _ := budget.AddressOf(name); at.Custom() && i.Applied.Entry != nil && i.Applied.Entry.Via == "" {
+		return fmt.Errorf("unknown kind %q", at.Kind)
+	}
+	if o := i.Origin; o != nil && o.Kind != "" {
 		if kind, ok := kinds.Named(o.Kind); !ok || kind.Name() != o.Kind {
 			return fmt.Errorf("unknown kind %q", o.Kind)
 		}
 	}
 	if c := i.Change; c != nil {
-		if !slices.Contains([]Stage{Room, Roll, Release}, c.Stage) || !slices.Contains([]Direction{Apply, Revert, Repair, Rollback}, c.Direction) {
+		if !slices.Contains([]Stage{Room, Roll, Release, Storing}, c.Stage) || !slices.Contains([]Direction{Apply, Revert, Repair, Rollback}, c.Direction) {
 			return fmt.Errorf("unknown change %q at stage %q", c.Direction, c.Stage)
 		}
 	}

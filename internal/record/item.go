@@ -75,6 +75,8 @@ const (
 	Roll Stage = "roll"
 	// Release is the last step of a revert in two steps, which leaves nothing of ours behind.
 	Release Stage = "release"
+	// Storing follows a change that has succeeded, and puts its values with the workload's owner.
+	Storing Stage = "store"
 )
 
 // Change is a change under way. It is recorded before the first write, so that
@@ -87,6 +89,10 @@ type Change struct {
 	TimeoutSeconds int64     `json:"timeoutSeconds"`
 	AllowEviction  bool      `json:"allowEviction,omitempty"`
 	OverwriteEdits bool      `json:"overwriteEdits,omitempty"`
+	// NoWait says that the command will not wait for the pods, and so stores the values at once.
+	NoWait bool `json:"noWait,omitempty"`
+	// NotStored says that storing has failed.
+	NotStored bool `json:"notStored,omitempty"`
 	// Before is how broken the workload was, which the change must not make worse.
 	Before workload.Health `json:"before,omitzero"`
 	// Planned holds every request and limit that the new pods are to have, if that is known.

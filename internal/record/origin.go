@@ -11,7 +11,7 @@ import (
 
 // Origin is what a workload's owner had before the budget, which a revert restores.
 type Origin struct {
-	// Kind pins a name that leaves the workload's kind open.
+	// Kind pins a name that leaves the workload's kind open. It is "" for a custom resource.
 	Kind string `json:"kind"`
 	// Route names the route that has written the budget.
 	Route string `json:"route,omitempty"`

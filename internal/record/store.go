@@ -84,6 +84,9 @@ func (s *Store) Last(ctx context.Context) (*Snapshot, error) {
 	return s.Load(ctx)
 }
 
+// Cached is Last without the reading: it is nil until the record has been read.
+func (s *Store) Cached() *Snapshot { return s.last.Load() }
+
 // Load reads the record and writes nothing.
 func (s *Store) Load(ctx context.Context) (*Snapshot, error) {
 	s.mutex.Lock()

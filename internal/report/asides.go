@@ -2,31 +2,57 @@ package report
 
 import (
 	"fmt"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 )
 
-// asides says what a plan leaves to the operator.
+// asides says what holds each entry where there is a choice, and what a plan leaves to the operator.
 func (p *Printer) asides(pl *plan.Plan) {
+	p.notes(pl)
 	p.skipped(pl)
-	// The entries of one Helm release share their long advice.
-	advised := map[string]string{}
-	for _, c := range pl.Changes {
-		if c.State == plan.Manual && c.Differs() {
-			why, advice := c.About(c.Reason), hint.Of(c.Reason)
-			if first, ok := advised[advice]; ok && strings.Contains(advice, "\n") {
-				why = hint.With(why, "as for "+first)
-			} else {
-				advised[advice] = c.Goal.Name
-			}
-			explain(p.Out, "Skipped ", why)
-		}
-	}
 	if len(pl.Dropped) > 0 {
 		p.printf("No longer in the budget, but still in force: %s\nhint: k3s-budget revert NAME undoes one; apply --prune undoes all of them\n", line(strings.Join(pl.Dropped, ", ")))
 	}
+}
+
+// notes gives each note once, with all the entries that it goes for.
+func (p *Printer) notes(pl *plan.Plan) {
+	var notes []string
+	names := map[string][]string{}
+	for _, c := range pl.Changes {
+		if c.Note == "" || !c.Writable() {
+			continue
+		}
+		if names[c.Note] = append(names[c.Note], c.Goal.Name); len(names[c.Note]) == 1 {
+			notes = append(notes, c.Note)
+		}
+	}
+	for _, note := range notes {
+		p.sentence(strings.Join(names[note], ", ") + ": " + note)
+	}
+}
+
+// leftOut reports whether a change is one that apply skips.
+func leftOut(c *plan.Change) bool {
+	return c.State == plan.Skipped || c.State == plan.Manual && c.Differs()
+}
+
+// countSkipped ends the output of a plan that leaves entries out.
+func (p *Printer) countSkipped(pl *plan.Plan) {
+	if n := len(slices.DeleteFunc(slices.Clone(pl.Changes), func(c *plan.Change) bool { return !leftOut(c) })); n > 0 {
+		p.printf("%s of %s skipped.\n", strconv.Itoa(n), entries(len(pl.Changes)))
+	}
+}
+
+func entries(n int) string {
+	if n == 1 {
+		return "1 entry"
+	}
+	return strconv.Itoa(n) + " entries"
 }
 
 // skipped gives each reason once, with all the entries that it goes for.
@@ -35,7 +61,7 @@ func (p *Printer) skipped(pl *plan.Plan) {
 	names := map[string][]string{}
 	key := func(why error) string { return why.Error() + hint.Of(why) }
 	for _, c := range pl.Changes {
-		if c.State != plan.Skipped {
+		if !leftOut(c) {
 			continue
 		}
 		why := key(c.Reason)

@@ -75,6 +75,7 @@ func (p *Printer) Diff(pl *plan.Plan, refusal error) {
 			p.unified(fileOf(f).Diff)
 		}
 	}
+	p.countSkipped(pl)
 }
 
 // unread warns of each entry that could not be read, unless that is the command's own error.
@@ -100,14 +101,17 @@ func (p *Printer) summary(pl *plan.Plan, net amounts) {
 	rows := [][]string{{"WORKLOAD", "FIELD", "NOW", "WANTED", "OWNER"}}
 	var restarting, edits []string
 	for _, c := range pl.Changes {
-		before := len(rows)
+		before, owner := len(rows), string(c.Owner.Kind)
+		if leftOut(c) {
+			owner += " (skipped)"
+		}
 		for _, row := range c.Rows() {
 			if row.Differs() {
-				rows = append(rows, []string{c.Goal.Name, row.Label, row.Now.String(), row.Wanted.String(), string(c.Owner.Kind)})
+				rows = append(rows, []string{c.Goal.Name, row.Label, row.Now.String(), row.Wanted.String(), owner})
 			}
 		}
 		if len(rows) == before && c.Differs() {
-			rows = append(rows, slices.Concat([]string{c.Goal.Name}, otherDifference(c), []string{string(c.Owner.Kind)}))
+			rows = append(rows, slices.Concat([]string{c.Goal.Name}, otherDifference(c), []string{owner}))
 		}
 		if n := restarts(c); n > 0 {
 			restarting = append(restarting, fmt.Sprintf("%s: %s%s", c.Goal.Name, units.Count(n, "pod"), manner(c)))
@@ -138,6 +142,10 @@ func otherDifference(c *plan.Change) []string {
 		return []string{"(refused)", "", ""}
 	case len(c.Files) > 0:
 		return []string{"(files)", "differ", "see below"}
+	case c.Store.Due() && !c.Unrecorded:
+		return []string{"(values)", "not stored", "stored"}
+	case c.InPlace && c.Due() && !c.Unrecorded:
+		return []string{"(policy)", "differs", "as budgeted"}
 	case c.Unrecorded:
 		return []string{"(record)", "differs", "as budgeted"}
 	}

@@ -68,6 +68,8 @@ type entryJSON struct {
 	Fields    []fieldJSON   `json:"fields"`
 	Skipped   *problem      `json:"skipped,omitempty"`
 	Manual    *problem      `json:"manual,omitempty"`
+	HeldBy    plan.Holder   `json:"heldBy,omitempty"`
+	Note      string        `json:"note,omitempty"`
 	// Error says why the entry could not be read.
 	Error       *problem         `json:"error,omitempty"`
 	Allocatable *allocatableJSON `json:"allocatable,omitempty"`
@@ -76,6 +78,7 @@ type entryJSON struct {
 func entryOf(c *plan.Change) entryJSON {
 	entry := entryJSON{Name: c.Goal.Name, Owner: c.Owner.String(), OwnerKind: string(c.Owner.Kind), Fields: []fieldJSON{}, Skipped: problemOf(c.Why(plan.Skipped))}
 	entry.Manual, entry.Error = problemOf(c.Why(plan.Manual)), problemOf(c.Why(plan.Unknown))
+	entry.HeldBy, entry.Note = c.HeldBy, c.Note
 	entry.Allocatable = allocatableOf(c.Reserve)
 	if c.Live != nil {
 		entry.Workload = &workloadJSON{c.Live.Kind, c.Live.Namespace, c.Live.Name}

@@ -58,6 +58,7 @@ func (p *Printer) Outcome(o *plan.Outcome, failure error) {
 		}
 	}
 	p.asides(o.Plan)
+	p.countSkipped(o.Plan)
 }
 
 // Withdrawn says what withdraw did, and what it leaves behind.

@@ -133,3 +133,10 @@ func (p *Printer) short(name string, most int) string {
 	head := (most - 1) / 3
 	return string(runes[:head]) + "…" + string(runes[len(runes)-(most-1-head):])
 }
+
+// sentence writes one that stays on one line.
+func (p *Printer) sentence(words string) {
+	if p.printf("%s\n", p.text(words)); p.Format == Markdown {
+		p.printf("\n")
+	}
+}

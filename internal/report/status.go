@@ -188,6 +188,12 @@ func (p *Printer) entries(s *plan.Status) {
 		}
 	}
 	p.table("", p.narrow("", rows))
+	p.notes(s.Plan)
+	for _, c := range s.Plan.Changes {
+		if c.State == plan.Manual && c.Differs() {
+			p.sentence(c.About(c.Reason).Error())
+		}
+	}
 	if len(s.Plan.Dropped) > 0 {
 		p.say("", "No longer in the budget, but still in force: "+strings.Join(s.Plan.Dropped, ", "))
 	}

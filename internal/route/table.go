@@ -13,6 +13,7 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/route/kubelet"
 	"github.com/k3s-budget/k3s-budget/internal/route/manual"
 	"github.com/k3s-budget/k3s-budget/internal/route/patch"
+	"github.com/k3s-budget/k3s-budget/internal/route/pods"
 )
 
 // Row is a route, under the name that the record knows it by.
@@ -31,13 +32,14 @@ type Table struct {
 func New(env plan.Env) *Table {
 	releases := new(helm.Cache)
 	return &Table{releases: releases, rows: []Row{
+		{"pods", pods.Route{Env: env}},
 		{"patch", patch.Route{API: env.API}},
 		{"addon", &addon.Route{Env: env}},
 		{"kubelet", kubelet.Route{Env: env}},
 		{"helmchart", helmchart.Route{Env: env, Releases: releases}},
 		{"helmrelease", helmrelease.Route{Env: env, Releases: releases}},
 		{"absent", absent.Route{Env: env}},
-		{"manual", manual.Route{API: env.API}},
+		{"manual", manual.Route{}},
 	}}
 }
 

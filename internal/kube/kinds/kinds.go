@@ -21,6 +21,8 @@ type Kind struct {
 	// ReplicaSets says that it runs its pods through ReplicaSets, and so has
 	// spec.strategy where the others have spec.updateStrategy.
 	ReplicaSets bool
+	// Jobs says that it runs its pods through Jobs, now and then, so that it has no replicas and no rollout.
+	Jobs bool
 	// PodSuffix is a regular expression for what a pod's name adds to the workload's and a dash.
 	PodSuffix string
 }
@@ -33,10 +35,19 @@ var All = []Kind{
 	{Kind: kube.Deployments, Spellings: []string{"deployment", "deployments", "deploy"}, ReplicaSets: true, PodSuffix: Random + "{5,10}-" + Random + "{5}"},
 	{Kind: kube.Kind{APIVersion: "apps/v1", Kind: "StatefulSet"}, Spellings: []string{"statefulset", "statefulsets", "sts"}, Ordinal: true, PodSuffix: `\d+`},
 	{Kind: kube.Kind{APIVersion: "apps/v1", Kind: "DaemonSet"}, Spellings: []string{"daemonset", "daemonsets", "ds"}, PerNode: true, PodSuffix: Random + "{5}"},
+	{Kind: kube.Kind{APIVersion: "batch/v1", Kind: "CronJob"}, Spellings: []string{"cronjob", "cronjobs", "cj"}, Jobs: true, PodSuffix: `\d{8}-` + Random + "{5}"},
 }
 
 // Name is the kind as the API spells it, such as Deployment.
 func (k Kind) Name() string { return k.Kind.Kind }
+
+// Template is the path of the pod template in an object of the kind.
+func (k Kind) Template() []string {
+	if k.Jobs {
+		return []string{"spec", "jobTemplate", "spec", "template"}
+	}
+	return []string{"spec", "template"}
+}
 
 // Named finds a kind by the API's name or any of kubectl's, such as deploy.apps.
 func Named(name string) (Kind, bool) {
@@ -58,7 +69,7 @@ func Spellings() []string {
 	return all
 }
 
-// InWords is "Deployment, StatefulSet or DaemonSet".
+// InWords is "Deployment, StatefulSet, DaemonSet or CronJob".
 func InWords() string {
 	var all []string
 	for _, k := range All {

@@ -57,6 +57,9 @@ func Missing(ctx context.Context, api *kube.Client, a budget.Address) error {
 	if len(near) > 0 {
 		advice = "did you mean " + strings.Join(slices.Compact(near[:min(3, len(near))]), " or ") + "?"
 	}
+	if a.Custom() {
+		return hint.With(fmt.Errorf("no pod in %s is controlled by a %s named %s", a.Namespace, a.Kind, a.Name), "write the kind and name that its pods have under metadata.ownerReferences")
+	}
 	what := a.Kind
 	if what == "" {
 		what = kinds.InWords()

@@ -13,6 +13,7 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/kinds"
 	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 )
 
@@ -46,9 +47,16 @@ func (m *memo[T]) get(key string, read func() (T, error)) (T, error) {
 
 // Find returns the workload at an address, or nil.
 func (f *Finder) Find(ctx context.Context, a budget.Address) (*workload.Workload, error) {
+	if a.Custom() {
+		return workload.FromPods(ctx, f.API, a)
+	}
 	var found *workload.Workload
 	var names []string
 	for _, ref := range Refs(a) {
+		if kind, _ := kinds.Named(ref.Type.Kind); kind.Jobs && found != nil {
+			// A CronJob that shares its name with another workload needs its kind in the budget.
+			continue
+		}
 		w, err := kube.Get[workload.Workload](ctx, f.API, ref)
 		if err != nil {
 			return nil, err

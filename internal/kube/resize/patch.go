@@ -31,11 +31,11 @@ func (p patch) send(ctx context.Context, api *kube.Client, pod *corev1.Pod, subr
 	return err
 }
 
-// annotate sets the note, or removes it for nil.
-func annotate(ctx context.Context, api *kube.Client, pod *corev1.Pod, text *string) error {
+// Annotate sets an annotation of the pod, or removes it for nil. A pod that has gone is no error.
+func Annotate(ctx context.Context, api *kube.Client, pod *corev1.Pod, key string, text *string) error {
 	var p patch
-	p.Metadata.Annotations = map[string]*string{Annotation: text}
-	return p.send(ctx, api, pod, "")
+	p.Metadata.Annotations = map[string]*string{key: text}
+	return unlessGone(p.send(ctx, api, pod, ""))
 }
 
 func send(ctx context.Context, api *kube.Client, pod *corev1.Pod, changes requests, dryRun bool) error {

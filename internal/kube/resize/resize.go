@@ -197,7 +197,7 @@ func Lower(ctx context.Context, api *kube.Client, pod *corev1.Pod, to corev1.Res
 	}
 	text, err := json.Marshal(n)
 	if err == nil {
-		err = annotate(ctx, api, pod, new(string(text)))
+		err = Annotate(ctx, api, pod, Annotation, new(string(text)))
 	}
 	if err == nil {
 		err = send(ctx, api, pod, changes, false)
@@ -231,7 +231,7 @@ func Raise(ctx context.Context, api *kube.Client, pod *corev1.Pod, spare Amounts
 		err = send(ctx, api, pod, changes, false)
 	}
 	if err == nil && len(lacking) == 0 {
-		err = annotate(ctx, api, pod, nil)
+		err = Annotate(ctx, api, pod, Annotation, nil)
 	}
 	return added, lacking, unlessGone(err)
 }

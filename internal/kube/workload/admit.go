@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -50,6 +51,9 @@ func (w *Workload) asSent() *corev1.Pod {
 			pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == claim.Metadata.Name })
 			pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: claim.Metadata.Name, VolumeSource: source})
 		}
+	case kind.Jobs:
+		owner.Kind, owner.Name = "Job", w.Name+"-00000000"
+		pod.Labels[batchv1.JobNameLabel], pod.Labels["job-name"] = owner.Name, owner.Name
 	case kind.PerNode:
 		pod.Labels[appsv1.DefaultDaemonSetUniqueLabelKey] = newRevision
 	}

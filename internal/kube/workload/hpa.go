@@ -42,6 +42,8 @@ func (w *Workload) checkCount(key budget.Key, value budget.Value) error {
 	switch {
 	case key != budget.Replicas && key != budget.MaxReplicas:
 		return nil
+	case w.RunsJobs():
+		return hint.With(errors.New("a CronJob has no replicas"), "remove "+string(key))
 	case w.PerNode():
 		return hint.With(errors.New("a DaemonSet runs one pod on each node"), "remove "+string(key))
 	case key == budget.Replicas && w.HPA != nil:

@@ -1,6 +1,8 @@
 package workload
 
 import (
+	"maps"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
@@ -14,16 +16,23 @@ type Patch struct {
 	Kind       string `json:"kind"`
 	Metadata   struct {
 		Name            string `json:"name"`
-		Namespace       string `json:"namespace"`
+		Namespace       string `json:"namespace,omitempty"`
 		ResourceVersion string `json:"resourceVersion,omitempty"`
 	} `json:"metadata"`
 	Spec struct {
-		Replicas    *int32 `json:"replicas,omitempty"`
-		MaxReplicas *int32 `json:"maxReplicas,omitempty"`
-		Template    struct {
-			Spec map[string][]containerPatch `json:"spec"`
-		} `json:"template,omitzero"`
+		Replicas    *int32        `json:"replicas,omitempty"`
+		MaxReplicas *int32        `json:"maxReplicas,omitempty"`
+		Template    templatePatch `json:"template,omitzero"`
+		JobTemplate struct {
+			Spec struct {
+				Template templatePatch `json:"template"`
+			} `json:"spec"`
+		} `json:"jobTemplate,omitzero"`
 	} `json:"spec"`
+}
+
+type templatePatch struct {
+	Spec map[string][]containerPatch `json:"spec"`
 }
 
 type containerPatch struct {
@@ -43,28 +52,33 @@ func (p *Patch) Ref() kube.Ref {
 	return kube.Kind{APIVersion: p.APIVersion, Kind: p.Kind}.Named(p.Metadata.Namespace, p.Metadata.Name)
 }
 
-// Patches returns what gives the workload those values that it lacks. The
-// autoscaler's comes first, or a lower request would scale out to the old ceiling.
+// Patches returns what gives the workload those values that it lacks.
 func (w *Workload) Patches(values budget.Values) []*Patch {
+	now, lacking := w.Values(values), maps.Clone(values)
+	maps.DeleteFunc(lacking, func(field budget.Field, value budget.Value) bool { return value.Equal(now[field]) })
+	return w.PatchesOf(lacking)
+}
+
+// PatchesOf returns what sets the values. The autoscaler's comes first, or a
+// lower request would scale out to the old ceiling.
+func (w *Workload) PatchesOf(values budget.Values) []*Patch {
 	var patches []*Patch
-	now, own := w.Values(values), newPatch(w.Ref())
-	differing := budget.Values{}
-	for field, value := range values {
-		switch {
-		case value.Equal(now[field]):
-		case field.Key == budget.MaxReplicas:
-			patches = append(patches, newPatch(w.HPARef()))
-			patches[0].Spec.MaxReplicas = new(value.Int32())
-		case field.Key == budget.Replicas:
-			own.Spec.Replicas = new(value.Int32())
-		default:
-			differing[field] = value
-		}
+	own := newPatch(w.Ref())
+	if ceiling, ok := values[budget.Field{Key: budget.MaxReplicas}]; ok {
+		patches = append(patches, newPatch(w.HPARef()))
+		patches[0].Spec.MaxReplicas = new(ceiling.Int32())
 	}
-	if len(differing) > 0 {
-		own.Spec.Template.Spec = w.containerPatches(differing)
+	if replicas, ok := values[budget.Field{Key: budget.Replicas}]; ok {
+		own.Spec.Replicas = new(replicas.Int32())
 	}
-	if len(differing) > 0 || own.Spec.Replicas != nil {
+	template, containers := &own.Spec.Template, w.containerPatches(values)
+	if w.RunsJobs() {
+		template = &own.Spec.JobTemplate.Spec.Template
+	}
+	if len(containers) > 0 {
+		template.Spec = containers
+	}
+	if len(containers) > 0 || own.Spec.Replicas != nil {
 		patches = append(patches, own)
 	}
 	return patches

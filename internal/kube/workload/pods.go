@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -35,7 +36,16 @@ func (b ByOwner) Add(pod *corev1.Pod) {
 	kind, name := OwnerOf(pod)
 	at := budget.Address{Namespace: pod.Namespace, Kind: kind, Name: name}
 	b[at] = append(b[at], pod)
+	if scheduled := jobSuffix.FindStringIndex(name); kind == "Job" && scheduled != nil {
+		at.Kind, at.Name = "CronJob", name[:scheduled[0]]
+		b[at] = append(b[at], pod)
+	}
 }
+
+// JobSuffix matches what a CronJob adds to its own name for a Job: the minute for which it is scheduled.
+const JobSuffix = `-[0-9]{8,}$`
+
+var jobSuffix = regexp.MustCompile(JobSuffix)
 
 // Address is where the workload is, with its kind.
 func (w *Workload) Address() budget.Address {
@@ -44,7 +54,7 @@ func (w *Workload) Address() budget.Address {
 
 // Pods returns the workload's pods that have not finished, terminating ones included.
 func (w *Workload) Pods(ctx context.Context, api *kube.Client) ([]*corev1.Pod, error) {
-	selector, err := metav1.LabelSelectorAsSelector(w.Spec.Selector)
+	selector, err := metav1.LabelSelectorAsSelector(cmp.Or(w.Spec.Selector, &metav1.LabelSelector{}))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", w.Ref(), err)
 	}

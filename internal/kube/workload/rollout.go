@@ -75,7 +75,7 @@ func (w *Workload) counts() (all, updated, available int32) {
 // Settled reports whether the controller's figures alone show every pod to be new and available.
 func (w *Workload) Settled() bool {
 	all, updated, available := w.counts()
-	return w.Status.ObservedGeneration >= w.Generation && all == w.Replicas() && updated >= all && available >= all
+	return w.RunsJobs() || w.Status.ObservedGeneration >= w.Generation && all == w.Replicas() && updated >= all && available >= all
 }
 
 // Down reports whether the workload wants pods and has none available.
@@ -87,6 +87,9 @@ func (w *Workload) Down() bool {
 // Rollout judges the workload's pods. budgeted are the fields that a change is about.
 func (w *Workload) Rollout(pods []*corev1.Pod, down map[string]bool, budgeted budget.Values) Rollout {
 	var r Rollout
+	if w.RunsJobs() {
+		return r
+	}
 	var ready, fresh, old, heldBack, stranded int32
 	all, updated, available := w.counts()
 	template := PodValues(&w.Running(nil).Pod().Spec, budgeted)

@@ -108,14 +108,23 @@ func PodValues(spec *corev1.PodSpec, like budget.Values) budget.Values {
 func (w *Workload) With(values budget.Values) *Workload {
 	after := *w.Running(nil)
 	after.Spec.Template = *w.Spec.Template.DeepCopy()
+	SetValues(&after.Spec.Template.Spec, values)
 	for field, value := range values {
-		list, name := resourceList(&after.Spec.Template.Spec, field)
 		switch {
 		case field.Key == budget.Replicas:
 			after.Spec.Replicas = new(value.Int32())
 		case field.Key == budget.MaxReplicas && w.HPA != nil:
 			after.HPA = w.HPA.DeepCopy()
 			after.HPA.Spec.MaxReplicas = value.Int32()
+		}
+	}
+	return &after
+}
+
+// SetValues gives a pod the requests and limits among values.
+func SetValues(spec *corev1.PodSpec, values budget.Values) {
+	for field, value := range values {
+		switch list, name := resourceList(spec, field); {
 		case list == nil:
 		case value.None():
 			delete(*list, name)
@@ -123,7 +132,6 @@ func (w *Workload) With(values budget.Values) *Workload {
 			put(list, name, value.Quantity())
 		}
 	}
-	return &after
 }
 
 // Path returns where a field stands, in the form of object.Mismatches.
@@ -132,7 +140,7 @@ func (w *Workload) Path(field budget.Field) string {
 		return "spec." + string(field.Key)
 	}
 	list, _ := w.Locate(field.Container)
-	return fmt.Sprintf("spec.template.spec.%s[%s].resources.%s", list, field.Container, field.Key)
+	return fmt.Sprintf("%s.spec.%s[%s].resources.%s", strings.Join(w.TemplatePath(), "."), list, field.Container, field.Key)
 }
 
 // Locate returns the key of the pod's list that holds a container, and its index there.

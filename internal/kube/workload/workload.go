@@ -1,4 +1,4 @@
-// Package workload is one view of a Deployment, StatefulSet or DaemonSet: its
+// Package workload is one view of a Deployment, StatefulSet, DaemonSet or CronJob: its
 // budgeted values, its pods and the state of its rollout.
 package workload
 
@@ -33,8 +33,11 @@ type Workload struct {
 		// Strategy is a Deployment's, and UpdateStrategy that of the other kinds.
 		Strategy, UpdateStrategy strategy
 		VolumeClaimTemplates     []struct{ Metadata struct{ Name string } }
-		ServiceName              string
-		Ordinals                 struct{ Start int32 }
+		JobTemplate              *struct {
+			Spec struct{ Template corev1.PodTemplateSpec }
+		}
+		ServiceName string
+		Ordinals    struct{ Start int32 }
 	}
 	Status struct {
 		ObservedGeneration                                              int64
@@ -49,6 +52,22 @@ type Workload struct {
 	// pod is one of its pods as admission leaves it, if that is known.
 	pod *corev1.Pod
 }
+
+// UnmarshalJSON puts a CronJob's pod template where the other kinds have theirs.
+func (w *Workload) UnmarshalJSON(object []byte) error {
+	type fields Workload
+	err := json.Unmarshal(object, (*fields)(w))
+	if job := w.Spec.JobTemplate; job != nil {
+		w.Spec.Template, w.Spec.JobTemplate, w.Spec.Replicas = job.Spec.Template, nil, new(int32(0))
+	}
+	return err
+}
+
+// RunsJobs reports whether the workload's pods come and go by themselves, so that a change needs no rollout.
+func (w *Workload) RunsJobs() bool { return w.kind().Jobs }
+
+// TemplatePath is where the workload's object has its pod template.
+func (w *Workload) TemplatePath() []string { return w.kind().Template() }
 
 // Decode reads a workload from its JSON.
 func Decode(object []byte) (*Workload, error) {

@@ -26,7 +26,7 @@ type Route struct{ plan.Env }
 // Claims implements plan.Route.
 func (*Route) Claims(t plan.Target) bool {
 	_, packaged := addonOf(t.Name)
-	return packaged && !t.Direct
+	return packaged && !t.Direct && t.Via == ""
 }
 
 // look is one comparison of an addon with its goal.

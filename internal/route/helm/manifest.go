@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -21,14 +20,13 @@ import (
 // Manifest is what one revision installs. An object that names no namespace has the release's.
 type Manifest struct {
 	objects object.Objects
-	text    string
 	// hooks are the templates that hooks came from.
 	hooks []string
 }
 
 func (s *stored) manifest(namespace string) (*Manifest, error) {
 	objects, err := object.Decode([]byte(s.Manifest))
-	m := &Manifest{objects: objects, text: s.Manifest}
+	m := &Manifest{objects: objects}
 	for i, o := range objects {
 		objects[i].Ref.Namespace = cmp.Or(o.Ref.Namespace, namespace)
 	}
@@ -79,27 +77,6 @@ func (m *Manifest) Values(live *workload.Workload, like budget.Values) budget.Va
 		}
 	}
 	return w.Values(like)
-}
-
-var (
-	source    = regexp.MustCompile(`(?m)^---\n# Source: `)
-	subcharts = regexp.MustCompile(`/charts/([^/]+)`)
-)
-
-// subchart returns the key under which the values of an object's own chart stand.
-func (m *Manifest) subchart(ref kube.Ref) (path Path) {
-	for _, document := range source.Split(m.text, -1) {
-		name, body, _ := strings.Cut(document, "\n")
-		objects, _ := object.Decode([]byte(body))
-		if slices.ContainsFunc(objects, func(o object.Object) bool { return o.Ref.Type == ref.Type && o.Ref.Name == ref.Name }) {
-			chart, _, _ := strings.Cut(name, "/templates/")
-			for _, match := range subcharts.FindAllStringSubmatch(chart, -1) {
-				path = append(path, match[1])
-			}
-			break
-		}
-	}
-	return path
 }
 
 // Place is a field of an object, in the form of object.Mismatches.

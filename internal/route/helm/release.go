@@ -16,6 +16,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/k3s-budget/k3s-budget/internal/kube"
 )
@@ -61,15 +63,13 @@ type Release struct {
 	Manifest       *Manifest
 	// Latest is the newest revision, which may be a later one than the rest describes.
 	Latest Revision
-	// Failures counts the revisions since the deployed one.
-	Failures int
 
 	chart        storedChart
 	serverSide   bool
 	kubeconfigIn func(dir string) (string, error)
 	// state differs once any of the release's Secrets has changed.
 	state  string
-	latest *corev1.Secret
+	latest types.UID
 
 	mutex   sync.Mutex
 	renders map[string]rendering
@@ -77,11 +77,6 @@ type Release struct {
 }
 
 func (r *Release) String() string { return "Helm release " + r.Namespace + "/" + r.Name }
-
-// Watch lists the Secrets that change when the release does.
-func (r *Release) Watch() []kube.Ref {
-	return []kube.Ref{r.secret(r.Latest.Number), r.secret(r.Latest.Number + 1)}
-}
 
 func (r *Release) secret(revision int) kube.Ref {
 	return secrets.Named(r.Namespace, fmt.Sprintf("sh.helm.release.v1.%s.v%d", r.Name, revision))
@@ -106,9 +101,9 @@ func (c *Cache) Read(ctx context.Context, api *kube.Client, namespace, name stri
 	if r := c.releases[key]; r != nil && r.state == state {
 		return r, nil
 	}
-	at := max(0, slices.IndexFunc(history, func(s corev1.Secret) bool { return revisionOf(&s).Status == Deployed }))
-	r := &Release{Namespace: namespace, Name: name, Latest: revisionOf(&history[0]), Failures: at,
-		kubeconfigIn: api.KubeconfigIn, state: state, latest: &history[0], renders: map[string]rendering{}}
+	at := max(0, slices.IndexFunc(history, func(s corev1.Secret) bool { return revisionOf(&s.ObjectMeta).Status == Deployed }))
+	r := &Release{Namespace: namespace, Name: name, Latest: revisionOf(&history[0].ObjectMeta),
+		kubeconfigIn: api.KubeconfigIn, state: state, latest: history[0].UID, renders: map[string]rendering{}}
 	if err := r.decode(&history[at]); err != nil {
 		return nil, err
 	}
@@ -128,7 +123,9 @@ func list(ctx context.Context, api *kube.Client, namespace, name string) (histor
 	if len(history) == 0 {
 		return nil, "", fmt.Errorf("%w %s/%s", ErrNoRelease, namespace, name)
 	}
-	slices.SortFunc(history, func(a, b corev1.Secret) int { return revisionOf(&b).Number - revisionOf(&a).Number })
+	slices.SortFunc(history, func(a, b corev1.Secret) int {
+		return revisionOf(&b.ObjectMeta).Number - revisionOf(&a.ObjectMeta).Number
+	})
 	var versions []string
 	for _, secret := range history {
 		versions = append(versions, secret.Name, secret.ResourceVersion)
@@ -136,7 +133,7 @@ func list(ctx context.Context, api *kube.Client, namespace, name string) (histor
 	return history, strings.Join(versions, " "), nil
 }
 
-func revisionOf(secret *corev1.Secret) Revision {
+func revisionOf(secret *metav1.ObjectMeta) Revision {
 	labels := secret.Labels
 	r := Revision{Status: Status(labels["status"]), Ours: labels[ourLabel] == labels["version"], Began: secret.CreationTimestamp.Time}
 	// A label that is no number sorts as the oldest revision.

@@ -86,10 +86,10 @@ func (r *Release) Upgrade(ctx context.Context, api *kube.Client, values Values) 
 	// An upgrade that has begun is better finished than left half done.
 	ctx = context.WithoutCancel(ctx)
 	err := r.upgrade(ctx, values, nil, flags...)
-	if errors.Is(err, errKilled) {
-		if now, _ := new(Cache).Read(ctx, api, r.Namespace, r.Name); now != nil && now.Latest.Number == next && now.Latest.Ours && now.Latest.Busy() {
-			// Where this fails, the revision is found abandoned later.
-			_ = now.Abandon(ctx, api)
+	if errors.Is(err, errKilled) || errors.Is(err, ErrFailed) {
+		if now, _ := new(Cache).Read(ctx, api, r.Namespace, r.Name); now != nil && now.Latest.Number == next && now.Latest.Ours && now.Latest.Status != Deployed {
+			// Where this fails, the revision is found and discarded later.
+			_ = now.Discard(ctx, api)
 		}
 	}
 	return err

@@ -11,7 +11,6 @@ import (
 	"io"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/k3s-budget/k3s-budget/internal/kube"
 )
@@ -62,24 +61,8 @@ func decodeJSON[T any](from io.Reader, into *T) error {
 	return decoder.Decode(into)
 }
 
-// Abandon marks the latest revision as failed, as helm does when it is
-// interrupted. A helm that is killed cannot, and no upgrade can follow until then.
-func (r *Release) Abandon(ctx context.Context, api *kube.Client) error {
-	ref := r.secret(r.Latest.Number)
-	var release Tree
-	if err := unpack(r.latest, &release); err != nil || release == nil {
-		return fmt.Errorf("%s %w", ref, ErrUnreadable)
-	}
-	release.Set(Path{"info", "status"}, Failed)
-	release.Set(Path{"info", "description"}, "k3s-budget: helm was killed during this upgrade")
-	var packed bytes.Buffer
-	zipped := gzip.NewWriter(&packed)
-	if err := errors.Join(json.NewEncoder(zipped).Encode(release), zipped.Close()); err != nil {
-		return err
-	}
-	var patch corev1.Secret
-	patch.ResourceVersion, patch.Labels = r.latest.ResourceVersion, map[string]string{"status": string(Failed)}
-	patch.Data = map[string][]byte{"release": base64.StdEncoding.AppendEncode(nil, packed.Bytes())}
-	_, err := kube.Write[corev1.Secret]{Ref: ref, Body: patch}.Patch(ctx, api, types.MergePatchType)
-	return err
+// Discard removes the latest revision, which is an upgrade of ours that failed
+// or was killed. It had nothing to change in the live objects, so the release is then as it was.
+func (r *Release) Discard(ctx context.Context, api *kube.Client) error {
+	return api.Delete(ctx, r.secret(r.Latest.Number), r.latest)
 }

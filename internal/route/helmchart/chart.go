@@ -35,7 +35,6 @@ type chart struct {
 	policy helmv1.FailurePolicy
 	// policyFrom is the object that decides the policy.
 	policyFrom kube.Ref
-	watch      []kube.Ref
 }
 
 func (c *chart) ref() kube.Ref { return kube.HelmCharts.Named(c.Namespace, c.Name) }
@@ -54,7 +53,7 @@ func readChart(ctx context.Context, api *kube.Client, o owner.Owner) (*chart, er
 	if err != nil {
 		return nil, err
 	}
-	c := &chart{HelmChart: *live, watch: []kube.Ref{refOf(o), configRef}}
+	c := &chart{HelmChart: *live}
 	c.policy, c.policyFrom = cmp.Or(c.Spec.FailurePolicy, helmv1.FailurePolicyReinstall), c.ref()
 	own := helmv1.HelmChartConfigSpec{ValuesContent: c.Spec.ValuesContent, Values: c.Spec.Values, ValuesSecrets: c.Spec.ValuesSecrets}
 	if c.managed([]string{kube.Manager}, "valuesContent") {
@@ -97,7 +96,6 @@ func (c *chart) addValues(ctx context.Context, api *kube.Client, from kube.Ref, 
 		if err != nil {
 			return err
 		}
-		c.watch = append(c.watch, ref)
 		for _, key := range source.Keys {
 			if secret != nil && secret.Data[key] != nil {
 				c.values.add(ref.String(), secret.Data[key])
@@ -120,12 +118,11 @@ func (c *chart) managed(managers []string, names ...string) bool {
 
 // unsupported says why no budget can be written to this HelmChart.
 func (c *chart) unsupported() error {
-	const advice = "put the budget in the chart's values yourself, and check with k3s-budget verify"
 	if _, off := c.Annotations["helmcharts.helm.cattle.io/unmanaged"]; off {
-		return hint.With(fmt.Errorf("%s is marked as unmanaged, so helm-controller would not act on it", c.ref()), advice)
+		return fmt.Errorf("%s is marked as unmanaged, so helm-controller would not act on it", c.ref())
 	}
 	if c.Spec.Driver == helmv1.HelmDriverConfigMap {
-		return hint.With(errors.New("its release is stored in ConfigMaps, which k3s-budget does not read"), advice)
+		return errors.New("its release is stored in ConfigMaps, which k3s-budget does not read")
 	}
 	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 
 	helmv1 "github.com/k3s-io/helm-controller/pkg/apis/helm.cattle.io/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -46,7 +45,7 @@ func readJob(ctx context.Context, api *kube.Client, c *chart) (*job, error) {
 		return j, nil
 	}
 	j.awaited = j.ref.String() + " to upgrade the release"
-	release, err := latestLabels(ctx, api, c)
+	_, release, err := helm.Latest(ctx, api, c.target(), c.Name)
 	if err != nil {
 		return nil, err
 	}
@@ -98,18 +97,6 @@ func passes(args []string, c *chart) bool {
 	}
 	flags := slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return arg != "--set" && arg != "--set-string" })
 	return len(flags) == len(c.Spec.Set)
-}
-
-// latestLabels returns the labels of the release's newest revision.
-func latestLabels(ctx context.Context, api *kube.Client, c *chart) (labels map[string]string, err error) {
-	revisions, err := api.Metadata(ctx, secrets.In(c.target()), kube.Selector{Labels: "owner=helm,status!=superseded,name=" + c.Name})
-	newest := 0
-	for _, revision := range revisions {
-		if number, _ := strconv.Atoi(revision.Labels["version"]); number > newest {
-			newest, labels = number, revision.Labels
-		}
-	}
-	return labels, err
 }
 
 // usualPod stands in where no Job is left to go by. It asks what the newest helm-controller's do.

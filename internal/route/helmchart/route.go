@@ -1,7 +1,8 @@
 // Package helmchart budgets the workloads of a HelmChart, such as k3s's traefik.
-// It owns a few keys of the live object's spec.set, by server-side apply. Those
-// outrank every other source of values, and k3s leaves them alone, so nothing of
-// the operator's is edited and a restart runs no Job.
+// It patches the workload, and then, where that is proved to change nothing
+// else, owns a few keys of the live object's spec.set by server-side apply.
+// Those outrank every other source of values, and k3s leaves them alone, so
+// nothing of the operator's is edited and a restart runs no Job.
 package helmchart
 
 import (
@@ -9,12 +10,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
+	"github.com/k3s-budget/k3s-budget/internal/record"
 	"github.com/k3s-budget/k3s-budget/internal/route/helm"
 )
 
@@ -35,47 +36,25 @@ type look struct {
 	api   *kube.Client
 	chart *chart
 	job   *job
-	// release is nil while the chart is not installed. It is large, and so is
-	// not read either for a goal that has been reached.
+	// release is nil while the chart is not installed.
 	release *helm.Release
 }
 
 // Inspect implements plan.Route.
 func (r Route) Inspect(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
-	chart, err := readChart(ctx, r.API, goal.Owner)
-	if err != nil {
-		return nil, err
-	}
-	if chart == nil || chart.DeletionTimestamp != nil {
-		c := begin(goal)
-		c.Watch = append(c.Watch, refOf(goal.Owner))
-		c.WaitFor(goal.Owner.String() + ", which is being deleted")
-		return c, nil
-	}
-	l := &look{api: r.API, chart: chart}
-	if l.job, err = readJob(ctx, r.API, chart); err != nil {
-		return nil, err
-	}
-	if !l.reached(goal) {
-		l.release, err = r.Releases.Read(ctx, r.API, chart.target(), chart.Name)
-		if err != nil && !errors.Is(err, helm.ErrNoRelease) {
-			return nil, err
-		}
-	}
-	goal.Origin = l.followOwner(goal)
 	c := begin(goal)
-	c.Watch = append(c.Watch, chart.watch...)
 	if c.State == plan.Refused {
 		return c, nil
 	}
-	if why := chart.unsupported(); why != nil && goal.Entry != nil {
-		return c.Set(plan.Manual, why), nil
+	if c.Store = (&plan.Store{}); goal.Storing || goal.Describe {
+		if err := r.store(ctx, c); err != nil {
+			return nil, err
+		}
 	}
-	if err := l.findKeys(ctx, c); c.State == plan.Manual || err != nil {
-		return c, err
+	if c.Live == nil {
+		return c, nil
 	}
-	goal.Origin = c.Origin
-	return c, l.advance(ctx, goal, c)
+	return c, helm.Patch(ctx, r.Env, c, cmp.Or(c.Live.Annotations["meta.helm.sh/release-namespace"], c.Live.Namespace), goal.Owner.Name)
 }
 
 func refOf(o owner.Owner) kube.Ref { return kube.HelmCharts.Named(o.Namespace, o.Name) }
@@ -86,83 +65,83 @@ func begin(goal plan.Goal) *plan.Change {
 		return plan.Compare(goal)
 	}
 	address, _ := budget.AddressOf(goal.Name)
-	return &plan.Change{Goal: goal, Owner: goal.Owner, Origin: goal.Origin, Watch: owner.Refs(address)}
+	c := &plan.Change{Goal: goal, Owner: goal.Owner, Watch: append(owner.Refs(address), refOf(goal.Owner))}
+	if goal.Entry != nil {
+		c.Set(plan.Skipped, fmt.Errorf("%s has yet to install its workload again", goal.Owner))
+	}
+	return c
 }
 
-// reached reports whether the HelmChart, its Job and the workload all carry the goal.
-func (l *look) reached(goal plan.Goal) bool {
-	values, keys := budgeted(goal), l.keys(goal)
-	for field := range keys {
-		if !values.Has(field) {
-			return false
+// store fills in the second step.
+func (r Route) store(ctx context.Context, c *plan.Change) (err error) {
+	l := &look{api: r.API}
+	if l.chart, err = readChart(ctx, r.API, c.Owner); l.chart == nil || l.chart.DeletionTimestamp != nil {
+		return err
+	}
+	if l.job, err = readJob(ctx, r.API, l.chart); err != nil {
+		return err
+	}
+	var own *helm.Entry
+	why := errors.New("the chart has no workload")
+	if c.Live != nil {
+		if l.release, why = r.Releases.Read(ctx, r.API, l.chart.target(), l.chart.Name); why != nil && !helm.Unavailable(why) {
+			return why
 		}
 	}
-	if goal.Live == nil || !l.job.delivered || len(keys) < len(values) || !goal.Live.Values(values).Equal(values) {
-		return false
-	}
-	w, err := l.write(goal)
-	return err == nil && !w.due
-}
-
-// advance says what is next for a goal whose keys are known.
-func (l *look) advance(ctx context.Context, goal plan.Goal, c *plan.Change) error {
-	w, err := l.write(goal)
-	if errors.Is(err, errTaken) {
-		c.Set(plan.Manual, err)
-		return nil
-	}
-	if c.Refuse(cmp.Or(err, l.checkLimits(goal))) {
-		return nil
-	}
-	if goal.Interactive || w.due {
-		c.Warnings = append(c.Warnings, l.overrides(goal)...)
-	}
-	if w.due {
-		return l.prepare(ctx, goal, c, w)
-	}
-	switch {
-	case !l.job.delivered && l.job.failure != nil:
-		c.Set(plan.Rejected, l.job.failure)
-	case !l.job.delivered:
-		c.WaitFor(l.job.awaited)
-	case goal.Live == nil && goal.Entry != nil:
-		c.WaitFor(goal.Owner.String() + " to install the workload")
-	case goal.Live != nil:
-		return l.hold(ctx, goal, c)
-	}
-	return nil
-}
-
-// hold mends a workload that differs from a release which has the budget.
-// A Job would do no more than this, and helm 4 would fail on the edited field.
-func (l *look) hold(ctx context.Context, goal plan.Goal, c *plan.Change) error {
-	if l.release == nil && !c.Now.Equal(c.Wanted) {
-		c.WaitFor(goal.Owner.String() + " to have a release")
-		return nil
-	}
 	if l.release != nil {
-		if err := l.unheeded(goal, c, l.release.Manifest); err != nil {
-			c.Set(plan.Rejected, err)
+		own = l.release.EntryOf(c.Goal)
+		l.followOwner(c)
+		if !c.Goal.Storing {
+			helm.Describe(c, own.Stored(), nil)
 			return nil
 		}
 	}
-	direct, err := l.direct(ctx, c)
-	if err == nil {
-		c.Next, c.Check = direct.Next, direct.Check
-		c.Refuse(direct.Refusal())
+	var add []*helm.Entry
+	if own != nil && c.Goal.Entry != nil && !c.Goal.NotStored && !own.Stored() && !l.hasKeys(own) {
+		if add, why, err = l.prove(ctx, c, own); err != nil {
+			return err
+		}
+	} else if own != nil {
+		c.Store.Values = own.Settings()
 	}
-	return err
+	w, unwritable := l.write(c.Goal, add)
+	if unwritable != nil {
+		why, add = unwritable, nil
+		w, _ = l.write(c.Goal, nil) // Taking keys out is never refused.
+	}
+	if len(add) > 0 {
+		record.SetUndo(c.Origin, own.Keys)
+	}
+	if c.Goal.Entry == nil {
+		why = nil
+	}
+	helm.Describe(c, own != nil && (own.Stored() || len(add) > 0 || l.hasKeys(own) && !c.Goal.NotStored), why)
+	return l.advance(ctx, c, own, w)
 }
 
-// unheeded names a budgeted field that a manifest lacks, though its key was set.
-func (l *look) unheeded(goal plan.Goal, c *plan.Change, manifest *helm.Manifest) error {
-	values := budgeted(goal)
-	rendered := maps.Clone(values)
-	maps.Copy(rendered, manifest.Values(c.Live, values))
-	for _, field := range values.Fields() {
-		if !rendered[field].Equal(values[field]) {
-			return fmt.Errorf("the chart does not take %s from %s: it gives %s, not %s", field, l.keys(goal)[field].Path, rendered[field], values[field])
+// advance says what is next for the HelmChart.
+func (l *look) advance(ctx context.Context, c *plan.Change, own *helm.Entry, w write) error {
+	ours := len(helm.Keys(c.Goal.Origin)) > 0 && c.Goal.InProgress
+	switch {
+	case w.due && l.job.busy:
+		// helm-controller would stop that helm halfway, and the release would count as failed.
+		c.Store.Waiting = l.job.awaited
+	case w.due:
+		if own != nil && c.Goal.Entry == nil && c.Goal.Planning {
+			c.Job = l.job.pod
+			if _, err := l.release.Assume(own).Guard(ctx, l.api, c, keepEdits); err != nil {
+				return err
+			}
 		}
+		c.Store.Job = l.job.pod
+		c.Store.Next = &plan.Action{Done: "updated " + l.chart.ref().String() + ", to keep the same in its values", Do: func(ctx context.Context) error { return l.send(ctx, w, false) }}
+	case !ours || l.job.delivered || c.Goal.Planning:
+	case l.job.failure != nil:
+		c.Store.Failure = l.job.failure
+	default:
+		c.Store.Waiting = l.job.awaited
 	}
 	return nil
 }
+
+const keepEdits = "move the edits into the chart's values, in its HelmChartConfig"

@@ -26,48 +26,47 @@ var errTaken = errors.New("is in the HelmChart's own spec.set")
 // handEdits are the field managers of changes that nothing will make again.
 var handEdits = []string{"kubectl-edit", "kubectl-patch"}
 
-// write is all that we are to own of a HelmChart's spec, for a goal and its peers.
+// write is all that we are to own of a HelmChart's spec.
 type write struct {
 	spec helmv1.HelmChartSpec
-	// due says that the HelmChart differs from it, in more than the keys of a peer.
+	// due says that the HelmChart differs from it.
 	due bool
 }
 
-func (l *look) write(goal plan.Goal) (write, error) {
-	set, owned := map[string]intstr.IntOrString{}, l.chart.ours.Set
-	// about says which keys are the goal's own, and which a peer's.
-	about := map[string]bool{}
+// write returns our keys as they stand, with those of add set, and less those
+// that the goal and the peers which are at their goal have given up.
+func (l *look) write(goal plan.Goal, add []*helm.Entry) (write, error) {
+	set := maps.Clone(l.chart.ours.Set)
+	kept := map[string]bool{}
 	for _, g := range append(slices.Clone(goal.Peers), goal) {
-		own, values, keys := g.Name == goal.Name, budgeted(g), l.keys(g)
-		for _, key := range helm.Keys(g.Origin) {
-			about[key.Path.String()] = own
-		}
-		for _, field := range values.Fields() {
-			key, known := keys[field]
+		own := g.Name == goal.Name
+		for field, key := range helm.Keys(g.Origin) {
 			name := key.Path.String()
-			if about[name] = own; !known {
+			dropped := g.Entry == nil || g.Live != nil && !g.Live.Named(g.Entry).Has(field) || own && goal.NotStored
+			if dropped && g.InProgress && (own || g.Storing) && !kept[name] {
+				delete(set, name)
+			} else if value, had := l.chart.ours.Set[name]; had {
+				set[name], kept[name] = value, true
+			}
+		}
+	}
+	for _, e := range add {
+		for field, value := range e.Budgeted {
+			key, known := e.Keys[field]
+			if !known {
 				continue
 			}
-			value, err := l.setting(g, field, key, values[field])
-			other, twice := set[name]
-			switch {
-			case err != nil && own:
+			setting, err := l.setting(e.Goal, field, key, value)
+			if err != nil && e == add[0] {
 				return write{}, err
-			case value != nil && twice && other != *value:
-				return write{}, hint.With(fmt.Errorf("the chart's one key %s cannot be both %s and %s", name, &other, value), "give the same value to all that it feeds")
-			case value != nil:
-				set[name] = *value
+			} else if setting != nil {
+				set[key.Path.String()] = *setting
+			} else if err == nil {
+				delete(set, key.Path.String())
 			}
 		}
 	}
-	var w write
-	for _, name := range slices.Concat(slices.Collect(maps.Keys(set)), slices.Collect(maps.Keys(owned))) {
-		want, wanted := set[name]
-		have, had := owned[name]
-		if own, known := about[name]; (own || !known) && (want != have || wanted != had) {
-			w.due = true
-		}
-	}
+	w := write{due: !maps.Equal(set, l.chart.ours.Set)}
 	if len(set) > 0 {
 		w.spec.Set = set
 	}
@@ -75,7 +74,7 @@ func (l *look) write(goal plan.Goal) (write, error) {
 		w.spec.ValuesContent = l.placeholder()
 	}
 	w.due = w.due || len(set) == 0 && w.spec.ValuesContent != l.chart.ours.ValuesContent
-	if w.due && len(l.chart.values.merged) == 0 && l.chart.Spec.ValuesContent != l.chart.ours.ValuesContent {
+	if len(add) > 0 && len(l.chart.values.merged) == 0 && l.chart.Spec.ValuesContent != l.chart.ours.ValuesContent {
 		return w, hint.With(fmt.Errorf("the valuesContent of %s sets nothing, so helm would keep our values after a revert", l.chart.ref()), "remove valuesContent, or put a value in it")
 	}
 	return w, nil

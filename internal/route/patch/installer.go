@@ -42,7 +42,10 @@ func managers(w *workload.Workload, field budget.Field) []metav1.ManagedFieldsEn
 
 func inContainer(w *workload.Workload, container string, keys ...string) fieldpath.Path {
 	list, _ := w.Locate(container)
-	path := fieldpath.MakePathOrDie("spec", "template", "spec", list, fieldpath.KeyByFields("name", container))
+	return slices.Concat(names(w.TemplatePath()...), names("spec", list), fieldpath.Path{{Key: fieldpath.KeyByFields("name", container)}}, names(keys...))
+}
+
+func names(keys ...string) (path fieldpath.Path) {
 	for _, key := range keys {
 		path = append(path, fieldpath.PathElement{FieldName: &key})
 	}

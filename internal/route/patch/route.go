@@ -39,6 +39,12 @@ func (r Route) Inspect(_ context.Context, goal plan.Goal) (*plan.Change, error) 
 	} else {
 		followOwner(c)
 	}
+	r.Write(c)
+	return c, nil
+}
+
+// Write fills in the patch that gives a change's workload its wanted values.
+func (r Route) Write(c *plan.Change) {
 	objects := map[kube.Ref]*metav1.ObjectMeta{}
 	for field := range c.Wanted {
 		if field.Key == budget.MaxReplicas {
@@ -54,7 +60,7 @@ func (r Route) Inspect(_ context.Context, goal plan.Goal) (*plan.Change, error) 
 				c.Next = &plan.Action{Purpose: plan.Tidy, Do: func(ctx context.Context) error { return r.disown(ctx, ref) }}
 			}
 		}
-		return c, nil
+		return
 	}
 	c.Check = func(ctx context.Context) error {
 		for _, patch := range patches {
@@ -75,7 +81,6 @@ func (r Route) Inspect(_ context.Context, goal plan.Goal) (*plan.Change, error) 
 		_ = r.disown(ctx, first.Ref())
 		return nil
 	}}
-	return c, nil
 }
 
 // Direct returns the change that would patch values onto a workload, whoever owns it.

@@ -55,7 +55,7 @@ const (
 
 // suffixes has what each kind adds to its own name and a dash.
 var suffixes = func() map[string]*regexp.Regexp {
-	all := map[string]*regexp.Regexp{"CronJob": regexp.MustCompile(`^\d{8}-` + kinds.Random + "{5}$")}
+	all := map[string]*regexp.Regexp{}
 	for _, kind := range kinds.All {
 		all[kind.Name()] = regexp.MustCompile("^" + kind.PodSuffix + "$")
 	}

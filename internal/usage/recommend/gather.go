@@ -40,7 +40,7 @@ func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, source
 	if facts.Workloads, err = workload.List(ctx, e.API); err != nil {
 		return nil, err
 	}
-	if facts.LimitRanges, err = kube.List[corev1.LimitRange](ctx, e.API, kube.Kind{APIVersion: "v1", Kind: "LimitRange"}.In(""), kube.Selector{}); err != nil {
+	if facts.LimitRanges, err = kube.List[corev1.LimitRange](ctx, e.API, kube.LimitRanges.In(""), kube.Selector{}); err != nil {
 		return nil, err
 	}
 	if facts.Quotas, err = kube.List[corev1.ResourceQuota](ctx, e.API, kube.ResourceQuotas.In(""), kube.Selector{}); err != nil {

@@ -1,0 +1,25 @@
+package main
+
+import "github.com/spf13/cobra"
+
+func (a *app) export() *cobra.Command {
+	return &cobra.Command{
+		Use:   "export [NAME...]",
+		Short: "Print the budget as patches or chart values to commit",
+		Long: `Prints one YAML document for each owner: kustomize patches, the postRenderers of a
+Flux HelmRelease, or the values of a Helm chart. It changes nothing. k3s's own
+addons and reserved are left out, as they have no source in Git.`,
+		Example: "  sudo k3s-budget export media/jellyfin >> kustomization.yaml",
+		RunE: func(cmd *cobra.Command, names []string) error {
+			e, request, err := a.open(cmd, names)
+			if err != nil {
+				return err
+			}
+			p, err := e.Export(cmd.Context(), request)
+			if err != nil {
+				return err
+			}
+			return a.out.Export(p)
+		},
+	}
+}
