@@ -13,12 +13,10 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 )
 
-// unproven says why values cannot be shown to change the budgeted fields alone.
-type unproven struct{ error }
-
-// Unproven reports whether an error of Prove means only that the entry's values cannot be stored.
+// Unproven reports whether an error means only that the entry's values cannot be
+// stored. That is true of all but those that call for another look, as the patch needs no proof.
 func Unproven(err error) bool {
-	return errors.As(err, new(unproven)) || errors.Is(err, ErrNoHelm) || errors.Is(err, ErrNoKey) || errors.Is(err, ErrFailed)
+	return err != nil && !kube.Unanswered(err) && !errors.Is(err, kube.ErrStale)
 }
 
 // Proof is a change of a release's values, for as many of its entries as it can be proved for.
@@ -37,7 +35,7 @@ type Proof struct {
 // is changing too and can be proved. It sets the entry's Keys.
 func (r *Release) Prove(ctx context.Context, own *Entry) (*Proof, error) {
 	if !r.Manifest.Has(own.Live.Ref()) {
-		return nil, unproven{fmt.Errorf("the release's manifest lacks %s", own.Live.Ref().String())}
+		return nil, fmt.Errorf("the release's manifest lacks %s", own.Live.Ref().String())
 	}
 	if err := r.reproduce(ctx); err != nil {
 		return nil, err
@@ -112,10 +110,10 @@ func (r *Release) reproduce(ctx context.Context) error {
 		if len(changes) == 0 {
 			return nil
 		}
-		err = unproven{fmt.Errorf("an upgrade from the stored chart would %s", some(changes))}
+		err = fmt.Errorf("an upgrade from the stored chart would %s", some(changes))
 	}
 	if names := r.Subcharts(); len(names) > 0 {
-		return unproven{fmt.Errorf("the release does not hold its chart's subcharts (%s)", strings.Join(names, ", "))}
+		return fmt.Errorf("the release does not hold its chart's subcharts (%s)", strings.Join(names, ", "))
 	}
 	return err
 }
@@ -139,14 +137,14 @@ func (p *Proof) try(ctx context.Context, entries []*Entry) error {
 		declared := after.Values(e.Live, e.Budgeted)
 		for _, field := range e.unmet(after) {
 			if slices.Contains(entries, e) {
-				return unproven{fmt.Errorf("with %s set, the chart still does not give %s %s of %s", e.Keys[field].Path.String(), e.Name, field.String(), e.Budgeted[field].String())}
+				return fmt.Errorf("with %s set, the chart still does not give %s %s of %s", e.Keys[field].Path.String(), e.Name, field.String(), e.Budgeted[field].String())
 			} else if field.Container != "" && !declared[field].None() && (e.patched() || entries[0].Planning && e.InProgress) {
-				return unproven{fmt.Errorf("an upgrade would undo the budget of %s", e.Name)}
+				return fmt.Errorf("an upgrade would undo the budget of %s", e.Name)
 			}
 		}
 	}
 	if changes := p.release.Manifest.Differences(after, places(entries)); len(changes) > 0 {
-		return unproven{fmt.Errorf("the new values would also %s", some(changes))}
+		return fmt.Errorf("the new values would also %s", some(changes))
 	}
 	p.Values, p.Manifest, p.Entries = values, after, entries
 	return nil
@@ -160,11 +158,14 @@ func places(entries []*Entry) (all []Place) {
 	return all
 }
 
-// Edits names the live differences that the upgrade would undo, apart from its own.
-func (p *Proof) Edits(ctx context.Context, api *kube.Client) ([]string, error) {
+// edits names the live differences that the upgrade would undo, apart from its own and those that are being reverted.
+func (p *Proof) edits(ctx context.Context, api *kube.Client) ([]string, error) {
 	drift, err := p.release.Drift(ctx, api)
 	var edits []string
 	meant := places(p.Entries)
+	for _, e := range p.all {
+		meant = append(meant, PlacesOf(e.Live, nil, e.Released)...)
+	}
 	for _, d := range drift {
 		if !slices.Contains(meant, d.Place) {
 			edits = append(edits, d.String())
@@ -175,16 +176,16 @@ func (p *Proof) Edits(ctx context.Context, api *kube.Client) ([]string, error) {
 
 // Guard keeps hand edits from being lost to the upgrade. It returns why an entry
 // is not stored, or nil. What takes a budget out is refused instead, until the operator decides.
-func (p *Proof) Guard(ctx context.Context, api *kube.Client, c *plan.Change, keep string) (why, err error) {
-	edits, err := p.Edits(ctx, api)
+func (p *Proof) Guard(ctx context.Context, api *kube.Client, c *plan.Change, keep string) error {
+	edits, err := p.edits(ctx, api)
 	switch {
-	case len(edits) == 0 || c.Goal.OverwriteEdits:
+	case err != nil || len(edits) == 0 || c.Goal.OverwriteEdits:
+		return err
 	case c.Goal.Entry == nil && c.Goal.Planning:
 		c.Edits, c.KeepEdits = edits, keep
-	default:
-		why = fmt.Errorf("an upgrade would undo changes to live objects: %s", some(edits))
+		return nil
 	}
-	return why, err
+	return fmt.Errorf("an upgrade would undo changes to live objects: %s", some(edits))
 }
 
 func some(changes []string) string {

@@ -27,9 +27,9 @@ type job struct {
 	// delivered says that the release has the HelmChart's spec.set. Until then, awaited says what is missing.
 	delivered bool
 	awaited   string
-	// busy says that a helm is at work.
-	busy    bool
-	failure error
+	// running says that the Job has yet to end, and busy that its helm is at work.
+	running, busy bool
+	failure       error
 }
 
 func readJob(ctx context.Context, api *kube.Client, c *chart) (*job, error) {
@@ -64,7 +64,7 @@ func readJob(ctx context.Context, api *kube.Client, c *chart) (*job, error) {
 	case ended(last, batchv1.JobFailed) || last.Status.Failed > 0:
 		j.failure = fmt.Errorf("%s failed", j.ref)
 	default:
-		err = j.readPods(ctx, api, last)
+		j.running, err = true, j.readPods(ctx, api, last)
 	}
 	return j, err
 }

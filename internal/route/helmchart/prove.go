@@ -29,31 +29,32 @@ func (l *look) hasKeys(e *helm.Entry) bool {
 }
 
 // prove returns the entries whose keys may be set, own being the first, or else why own's may not.
-func (l *look) prove(ctx context.Context, c *plan.Change, own *helm.Entry) (entries []*helm.Entry, why, err error) {
+func (l *look) prove(ctx context.Context, c *plan.Change, own *helm.Entry) (entries []*helm.Entry, why error) {
 	var proof *helm.Proof
+	obstacle := l.obstacle()
 	if l.traefikKeys(own) {
 		proof = l.release.Assume(own)
-	} else if why = l.obstacle(); why != nil && !c.Goal.Exporting {
+	} else if obstacle != nil && !c.Goal.Exporting {
 		// That spares the runs of helm.
-		return nil, why, nil
-	} else if proof, why = l.release.Prove(ctx, own); helm.Unproven(why) {
-		return nil, why, nil
-	} else if why != nil {
-		return nil, nil, why
+		return nil, obstacle
+	} else if proof, why = l.release.Prove(ctx, own); why != nil {
+		return nil, why
 	}
-	c.Store.Values = own.Settings()
-	if why = l.obstacle(); why != nil {
-		return nil, why, nil
+	if c.Store.Values = own.Settings(); obstacle != nil {
+		return nil, obstacle
 	}
-	if why, err = proof.Guard(ctx, l.api, c, keepEdits); why != nil || err != nil {
-		return nil, why, err
+	if why = proof.Guard(ctx, l.api, c, keepEdits); why != nil {
+		return nil, why
 	}
-	if w, refusal := l.write(c.Goal, proof.Entries); refusal == nil {
-		if refusal = l.send(ctx, w, true); refusal != nil {
-			return nil, plan.DryRunFailed(refusal), nil
-		}
+	w, why := l.write(c.Goal, proof.Entries)
+	if why != nil {
+		return nil, why
 	}
-	return proof.Entries, nil, nil
+	if refusal := l.send(ctx, w, true); refusal != nil {
+		// A webhook that is down must not hold up the patch.
+		return nil, errors.New(plan.DryRunFailed(refusal).Error())
+	}
+	return proof.Entries, nil
 }
 
 // obstacle says why no Job may be run for the sake of storing a budget.

@@ -11,6 +11,8 @@ import (
 	"errors"
 	"fmt"
 
+	helmv1 "github.com/k3s-io/helm-controller/pkg/apis/helm.cattle.io/v1"
+
 	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
@@ -98,16 +100,20 @@ func (r Route) store(ctx context.Context, c *plan.Change) (err error) {
 	}
 	var add []*helm.Entry
 	if own != nil && c.Goal.Entry != nil && !c.Goal.NotStored && !own.Stored() && !l.hasKeys(own) {
-		if add, why, err = l.prove(ctx, c, own); err != nil {
-			return err
+		if l.job.running && l.job.failure == nil && !c.Goal.Planning && l.chart.policy != helmv1.FailurePolicyReinstall {
+			// The proof is of the release that this Job will leave.
+			c.Store.Waiting = l.job.awaited
+			return nil
+		}
+		if add, why = l.prove(ctx, c, own); why != nil && !helm.Unproven(why) {
+			return why
 		}
 	} else if own != nil {
 		c.Store.Values = own.Settings()
 	}
-	w, unwritable := l.write(c.Goal, add)
-	if unwritable != nil {
-		why, add = unwritable, nil
-		w, _ = l.write(c.Goal, nil) // Taking keys out is never refused.
+	w, err := l.write(c.Goal, add)
+	if err != nil {
+		return err
 	}
 	if len(add) > 0 {
 		record.SetUndo(c.Origin, own.Keys)
@@ -129,7 +135,7 @@ func (l *look) advance(ctx context.Context, c *plan.Change, own *helm.Entry, w w
 	case w.due:
 		if own != nil && c.Goal.Entry == nil && c.Goal.Planning {
 			c.Job = l.job.pod
-			if _, err := l.release.Assume(own).Guard(ctx, l.api, c, keepEdits); err != nil {
+			if err := l.release.Assume(own).Guard(ctx, l.api, c, keepEdits); err != nil {
 				return err
 			}
 		}

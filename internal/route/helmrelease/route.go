@@ -76,15 +76,12 @@ func (r Route) store(ctx context.Context, c *plan.Change, release *helm.Release)
 		return nil
 	}
 	proof, why := release.Prove(ctx, own)
+	if why == nil {
+		c.Store.Values = own.Settings()
+		why = proof.Guard(ctx, r.API, c, "move the edits into the release's values with your own helm upgrade")
+	}
 	if why != nil && !helm.Unproven(why) {
 		return why
-	}
-	if why == nil {
-		var err error
-		c.Store.Values = own.Settings()
-		if why, err = proof.Guard(ctx, r.API, c, "move the edits into the release's values with your own helm upgrade"); err != nil {
-			return err
-		}
 	}
 	if helm.Describe(c, why == nil, why); why != nil {
 		return nil

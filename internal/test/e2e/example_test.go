@@ -113,25 +113,18 @@ func TestTheWorkedExample(t *testing.T) {
 	s.forbid("apps", "deployments", `object.metadata.?annotations['kubectl.kubernetes.io/last-applied-configuration'].hasValue()`, "no last-applied annotations")
 	s.budget(readText(t, exampleBudget))
 
-	const argument = "--enable-gateway-api"
-	r.addArgument(argument)
-	before, tree := s.leaves(), s.tree()
-	r.run(1, "apply").says(argument)
-	equal(t, "the changes after a refusal", differences(before, s.leaves())+s.storedRecord(), "")
-	equal(t, "the files after a refusal", s.tree(), tree)
-	r.upgrade("--reuse-values", "--set", "extraArgs={"+argument+"}")
 	s.Kubectl("wait", "--for=condition=Available", "--timeout=3m", "deployment", "--all", "-A")
 
 	table, _, _ := strings.Cut(r.run(0, "diff").stdout.String(), "\n  node1")
 	if !strings.Contains(readText(t, "../../../docs/workloads.md"), table) {
 		t.Errorf("docs/workloads.md lacks this diff:\n%s", table)
 	}
-	before = s.leaves()
+	before := s.leaves()
 	stop := s.guardDNS()
 	r.run(0, "apply")
 	stop()
 	equal(t, "the changes", differences(before, s.leaves()), exampleChanges)
-	equal(t, "the release", r.latest(), "3 deployed")
+	equal(t, "the release", r.latest(), "2 deployed")
 	r.run(0, "status").fitsTerminal()
 
 	s.Kubectl("delete", "validatingadmissionpolicybinding", "forbid")

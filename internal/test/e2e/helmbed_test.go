@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -29,12 +30,85 @@ type handRelease struct {
 
 func (s *server) installByHand(tool, name, chart string, flags ...string) *handRelease {
 	s.t.Helper()
-	r := &handRelease{s, name, filepath.Join("../../../testdata/charts", chart), testbed.Tool(s.t, tool), s.t.TempDir()}
-	script := fmt.Sprintf("#!/bin/sh\necho $$ >>'%s/runs'\nexec '%s' \"$@\"\n", r.bin, r.tool)
-	// Only another process may hold the script open for writing, or a parallel test's fork could make it busy.
-	must(s.t, exec.Command("sh", "-c", `printf %s "$1" >"$2/helm" && chmod +x "$2/helm" && : >"$2/runs"`, "sh", script, r.bin).Run())
+	if !filepath.IsAbs(chart) {
+		chart = filepath.Join("../../../testdata/charts", chart)
+	}
+	r := &handRelease{s, name, chart, testbed.Tool(s.t, tool), s.t.TempDir()}
+	r.putOnPath(tool)
 	r.helm(append([]string{"install", name, r.chart, "--create-namespace", "--no-hooks"}, flags...)...)
 	return r
+}
+
+// putOnPath gives the product that helm, or none for "".
+func (r *handRelease) putOnPath(tool string) {
+	r.t.Helper()
+	if tool == "" {
+		must(r.t, os.Remove(filepath.Join(r.bin, "helm")))
+		return
+	}
+	script := fmt.Sprintf("#!/bin/sh\necho $$ >>'%s/runs'\nexec '%s' \"$@\"\n", r.bin, testbed.Tool(r.t, tool))
+	// Only another process may hold the script open for writing, or a parallel test's fork could make it busy.
+	must(r.t, exec.Command("sh", "-c", `printf %s "$1" >"$2/helm" && chmod +x "$2/helm" && : >"$2/runs"`, "sh", script, r.bin).Run())
+}
+
+// writeChart makes a chart with a Deployment for each of pods, which gives its pod's fields.
+func writeChart(t testing.TB, defaults string, pods map[string]string) (dir string) {
+	t.Helper()
+	dir = t.TempDir()
+	must(t, os.Mkdir(filepath.Join(dir, "templates"), 0o700))
+	files := map[string]string{"Chart.yaml": "{apiVersion: v2, version: 1.0.0, name: written}", "values.yaml": defaults}
+	for name, pod := range pods {
+		files["templates/"+name+".yaml"] = fmt.Sprintf(`
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: %[1]s}
+spec:
+  selector: {matchLabels: {app: %[1]s}}
+  template:
+    metadata: {labels: {app: %[1]s}}
+    spec: {%s}
+`, name, pod)
+	}
+	for file, text := range files {
+		must(t, os.WriteFile(filepath.Join(dir, file), []byte(text), 0o600))
+	}
+	return dir
+}
+
+// reading is a list of one container, whose resources are a template's pipeline.
+func reading(list, pipeline string) string {
+	return fmt.Sprintf("%s: [{name: %s, image: app, resources: {{ %s | toJson }} }]", list, strings.ToLower(list), pipeline)
+}
+
+// presetPod takes a preset for as long as the key resources is empty, and then that key alone.
+var presetPod = reading("containers", `.Values.resources | default (dict "requests" (dict "cpu" "100m" "memory" "32Mi") "limits" (dict "memory" "64Mi"))`)
+
+// heldBy reads the JSON of diff, status or apply, and lists what holds each entry, in the order of their names.
+func (p *process) heldBy() string {
+	p.t.Helper()
+	var all []string
+	for _, entry := range decode[struct {
+		Entries []struct{ Name, HeldBy string }
+	}](p).Entries {
+		all = append(all, path.Base(entry.Name)+":"+entry.HeldBy)
+	}
+	slices.Sort(all)
+	return strings.Join(all, " ")
+}
+
+// rolloutsIn counts those of some Deployments, the first included, once their controller has seen them.
+func (s *server) rolloutsIn(namespace string, names ...string) string {
+	s.t.Helper()
+	all := make([]string, len(names))
+	for i, name := range names {
+		s.until("the controller to see "+name, func() bool {
+			d, err := s.Client.AppsV1().Deployments(namespace).Get(s.t.Context(), name, metav1.GetOptions{})
+			must(s.t, err)
+			all[i] = d.Annotations["deployment.kubernetes.io/revision"]
+			return d.Status.ObservedGeneration == d.Generation
+		})
+	}
+	return strings.Join(all, " ")
 }
 
 func (r *handRelease) tryHelm(args ...string) (string, error) {
@@ -80,14 +154,14 @@ func (r *handRelease) kubectl(args ...string) string {
 	return r.Kubectl(append([]string{"-n", r.name}, args...)...)
 }
 
-// resources describes the containers of some Deployments.
+// resources describes the containers of some Deployments, init containers first.
 func (r *handRelease) resources(names ...string) string {
 	r.t.Helper()
 	var all []string
 	for _, name := range names {
 		d, err := r.Client.AppsV1().Deployments(r.name).Get(r.t.Context(), name, metav1.GetOptions{})
 		must(r.t, err)
-		for _, c := range d.Spec.Template.Spec.Containers {
+		for _, c := range slices.Concat(d.Spec.Template.Spec.InitContainers, d.Spec.Template.Spec.Containers) {
 			text, err := json.Marshal(c.Resources)
 			must(r.t, err)
 			all = append(all, strings.ReplaceAll(string(text), `"`, ""))

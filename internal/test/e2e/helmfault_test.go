@@ -8,9 +8,8 @@ import (
 	"syscall"
 )
 
-// intercept sends helm's updates of the webhook's Deployment to an admission
-// webhook at a listener of the test's, which hangs up or never answers. The
-// release's other Deployments come first, so the upgrade stops halfway.
+// intercept sends helm's updates of the release's Deployments to an admission
+// webhook at a listener of the test's, which hangs up or never answers.
 func (r *handRelease) intercept(hang bool) (reached <-chan struct{}, stop func()) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(r.t, err)
@@ -44,8 +43,8 @@ webhooks:
   clientConfig: {url: "https://%s"}
   rules: [{apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [deployments]}]
   matchConditions:
-  - name: real
-    expression: "object.metadata.name == '%s-webhook' && !request.dryRun && has(object.spec.template.spec.containers[0].resources.requests)"
+  - name: helm
+    expression: "object.metadata.namespace == '%s' && !request.dryRun && request.options.?fieldManager.orValue('').startsWith('helm')"
 - name: canary.test.invalid
   admissionReviewVersions: [v1]
   sideEffects: None
@@ -81,48 +80,28 @@ func (r *handRelease) killMidUpgrade() {
 }
 
 func helmFailsOrIsKilled(s *server, tool string) {
-	t, r := s.t, s.installByHand(tool, "frail", "cert-manager")
-	resources := func() string { return r.resources("frail", "frail-webhook") }
-	s.budget("workloads: {frail/frail: {requests: {cpu: 10m}}, frail/frail-webhook: {requests: {cpu: 10m}}}")
+	// helm 3 sends no update unless it sees a difference, as it does in an amount that the API spells otherwise.
+	t, r := s.t, s.installByHand(tool, "frail", "cert-manager", "--set", "resources.limits.cpu=1000m")
+	const budgeted = "{limits:{cpu:1},requests:{cpu:10m}}"
+	s.budget("workloads: {frail/frail: {requests: {cpu: 10m}}}")
+	before, _ := r.values()
 
 	_, stop := r.intercept(false)
-	r.run(1, "apply").says("helm failed", "the previous state is back in force")
-	equal(t, "the release after the rollback", r.latest(), "3 deployed")
-	equal(t, "the resources after the rollback", resources(), "{} {}")
-
-	if _, err := r.tryHelm("upgrade", r.name, r.chart, "--no-hooks", "--set", "webhook.resources.requests.cpu=1m"); err == nil {
-		t.Fatal("the operator's own upgrade did not fail")
-	}
-	r.run(1, "apply").says("revision 4 of Helm release frail/frail is failed", "helm rollback frail -n frail")
+	equal(t, "what holds it", r.run(0, "apply", "-o", "json").says("could not be stored", "helm failed").heldBy(), "frail:agent")
+	equal(t, "the release after its upgrade failed", r.latest(), "1 deployed")
+	equal(t, "the resources", r.resources("frail"), budgeted)
 	stop()
-	r.upgrade("--reset-values")
 
 	r.killMidUpgrade()
-	equal(t, "the release after the kill", r.latest(), "6 pending-upgrade")
+	equal(t, "the release after the kill", r.latest(), "2 pending-upgrade")
 	apply := r.start("apply")
 	apply.awaits("waiting for helm to finish")
-	r.kubectl("label", "secret", "sh.helm.release.v1.frail.v6", "createdAt=1", "--overwrite")
-	apply.exits(0).says("marked revision 6")
-	equal(t, "the release", r.latest(), "7 deployed")
-	equal(t, "the resources", resources(), "{requests:{cpu:10m}} {requests:{cpu:10m}}")
+	r.kubectl("label", "secret", "sh.helm.release.v1.frail.v2", "createdAt=1", "--overwrite")
+	apply.exits(0).says("removed revision 2")
+	equal(t, "the release", r.latest(), "2 deployed")
+	equal(t, "the rollouts", s.rolloutsIn(r.name, "frail"), "2")
 	r.run(0, "revert")
 	user, _ := r.values()
-	equal(t, "the operator's values", user, "")
-	equal(t, "the resources after revert", resources(), "{} {}")
-}
-
-func helmFailsUnattended(s *server, tool string) {
-	t, r := s.t, s.installByHand(tool, "left", "cert-manager")
-	s.budget("workloads: {left/left: {requests: {cpu: 10m}}, left/left-webhook: {requests: {cpu: 10m}}}")
-	r.killMidUpgrade()
-	r.kubectl("label", "secret", "sh.helm.release.v1.left.v2", "createdAt=1", "--overwrite")
-
-	_, stop := r.intercept(false)
-	defer stop()
-	agent := r.start("agent")
-	agent.awaits("rolling back: the last 3 upgrades of Helm release left/left have failed")
-	s.until("the rollback to end", func() bool { return !strings.Contains(s.storedRecord(), `"change"`) })
-	agent.stop()
-	equal(t, "the release", r.latest(), "5 deployed")
-	equal(t, "the resources", r.resources("left", "left-webhook"), "{} {}")
+	equal(t, "the operator's values", user, before)
+	equal(t, "the resources after revert", r.resources("frail"), "{limits:{cpu:1}}")
 }

@@ -79,6 +79,7 @@ func TestTraefikKeepsItsBudgetAndTheOperatorsConfig(t *testing.T) {
 	// The config is in a file of several documents, behind a link into a checkout.
 	file := func(port int, request string) string {
 		return "---\n" + chartConfig("", fmt.Sprintf(`
+  failurePolicy: retry
   valuesContent: |-
     # resources: {limits: {cpu: 1m}}
     ports: {web: {exposedPort: %d}}
@@ -110,13 +111,14 @@ stringData:
 	s.run(1, "apply").says("above the limit")
 	s.budget(traefikBudget)
 	diff := s.run(2, "diff", "--exit-code").neverSays(hush)
-	diff.says("200m", "overrides resources.requests.cpu in Secret kube-system/extra", "failurePolicy is reinstall", "HelmChartConfig kube-system/traefik")
+	diff.says("200m", "in the values of")
 	equal(t, "the HelmChart before apply", s.chartSpec(), stockSpec)
 
-	t.Log(diff.text(), s.run(0, "apply").neverSays(hush).text())
+	s.run(0, "apply").neverSays(hush)
 	const budgeted = `{"limits":{"memory":"128Mi"},"requests":{"cpu":"10m","memory":"80Mi"}}`
 	equal(t, "the resources", s.resources("deployment/traefik"), budgeted)
 	s.ran(1)
+	equal(t, "the rollouts", s.rolloutsIn("kube-system", traefik), "3")
 	s.run(0, "verify")
 	equal(t, "a second apply's change", s.changed("apply"), false)
 	equal(t, "the manifests folder", s.tree(), tree)
@@ -137,95 +139,63 @@ stringData:
 	redeployed("8081")
 	equal(t, "the resources after an upgrade and a new config", s.resources("deployment/traefik"), budgeted)
 
-	s.system("patch", "helmchart/traefik", "--type=merge", "-p", `{"spec": {"set": {"resources.requests.cpu": "70m"}}}`)
-	s.until("the agent to take its key back", func() bool { return s.get("helmchart/traefik", `.spec.set.resources\.requests\.cpu`) == "10m" })
-	s.system("delete", "helmchart/traefik")
-	s.Restart()
-	s.awaitCPU(traefik, "10m")
 	s.awaitVerified()
-	s.jobs = s.tier.Jobs(traefik)
 	agent.stop()
-	t.Log(agent.neverSays(hush).text())
+	agent.neverSays(hush)
 
-	s.run(0, "diff")
-	t.Log(s.run(0, "revert").says("250m").text())
+	s.run(0, "revert").says("250m")
 	s.ran(1)
 	equal(t, "the resources after revert", s.resources("deployment/traefik"), `{"limits":{"memory":"128Mi"},"requests":{"cpu":"250m"}}`)
 	equal(t, "the operator's port", s.get("service/traefik", ".spec.ports[0].port"), "8081")
 	equal(t, "the HelmChart after revert", s.chartSpec(), strings.NewReplacer("1.0.0", "2.0.0", `\"1.0\"`, `\"2.0\"`).Replace(stockSpec))
 }
 
-func TestTraefikRefusesWhatHelmWouldFailOnAndRollsBackTheRest(t *testing.T) {
-	testbed.Full(t)
-	s := newTraefikServer(t, "helm4")
-	stockSpec := s.chartSpec()
-	refuses := func(budget string, phrases ...string) {
-		t.Helper()
-		s.budget(budget)
-		t.Log(s.run(1, "apply", traefik).says(phrases...).text())
-		equal(t, "the HelmChart after a refusal", s.chartSpec(), stockSpec)
-	}
-	s.configure("retry", "resources:\n  # limits: {cpu: 1}\n")
-	s.ran(1)
-	refuses(traefikBudget, "gives resources no table", "resources: {}")
-
-	s.configure("retry", "resources: {limits: {memory: 64Mi}}")
-	s.ran(1)
-	refuses("addons: {traefik: {limits: {memory: none}}}", "helm can remove only a chart's own default")
-	// The live limit is raised by hand, and the next Job would lower it again.
-	s.system("set", "resources", "deployment", traefik, "--limits=memory=1Gi")
-	refuses(traefikBudget, "above the limits.memory that HelmChartConfig kube-system/traefik sets")
-	s.system("patch", "service/traefik", "--type=json", "-p", `[{"op": "replace", "path": "/spec/ports/0/targetPort", "value": 9}]`)
-	const withLimit = "addons: {traefik: {requests: {cpu: %s, memory: 80Mi}, limits: {memory: 100Mi}, replicas: 2}}"
-	refuses(fmt.Sprintf(withLimit, "1"), "hand edits", "Service kube-system/traefik")
-	s.system("patch", "service/traefik", "--type=json", "-p", `[{"op": "replace", "path": "/spec/ports/0/targetPort", "value": "web"}]`)
-
-	// helm 4 would stop at the limit that kubectl set.
-	s.run(0, "apply").neverSays("reinstall")
-	s.ran(1)
-	const held = `{"limits":{"memory":"100Mi"},"requests":{"cpu":"1","memory":"80Mi"}}`
-	equal(t, "the resources", s.resources("deployment/traefik"), held)
-	equal(t, "the replicas", s.get("deployment/traefik", ".spec.replicas"), "2")
-
-	const cpu = "object.spec.template.spec.containers[0].resources.?requests.?cpu.orValue('')"
-	s.forbid("apps", "deployments", "object.kind == 'Deployment' && ("+cpu+" == '66m' || "+cpu+" == '77m' && !request.dryRun)", "no such request")
-	stockSpec = s.chartSpec()
-	refuses(fmt.Sprintf(withLimit, "66m"), "dry run", "no such request")
-	s.ran(0)
-	for _, policy := range []string{"retry", "reinstall"} {
-		s.configure(policy, "resources: {limits: {memory: 64Mi}}")
-		refuses(fmt.Sprintf(withLimit, "77m"), "rolling back", "helm-install-traefik", "the previous state is back in force")
-		equal(t, "the resources after a rollback under "+policy, s.resources("deployment/traefik"), held)
-	}
-
-	s.configure("abort", "{resources: {}, deployment: {kind: DaemonSet}}")
-	s.AddNode("node2", "4", "8Gi")
-	s.until("traefik to be a DaemonSet", func() bool {
-		return s.deployment(traefik) == nil && s.get("daemonset/traefik", ".status.numberAvailable") == "2"
-	})
-	refuses(fmt.Sprintf(withLimit, "10m"), "a DaemonSet runs one pod on each node")
-	s.budget(traefikBudget)
-	s.run(0, "diff").says("CPU -1980m")
-	s.run(0, "apply")
-	equal(t, "the DaemonSet's resources", s.resources("daemonset/traefik"), `{"requests":{"cpu":"10m","memory":"80Mi"}}`)
-	s.run(0, "verify")
-	s.run(0, "revert")
-	equal(t, "the DaemonSet's resources after revert", s.resources("daemonset/traefik"), `{}`)
-}
-
-func TestTraefiksJobCountsInTheFitAndItsCeilingIsAValue(t *testing.T) {
+func TestTraefikIsOnlyPatchedWhereAJobCouldDoHarm(t *testing.T) {
 	s := newTraefikServer(t, "helm3")
-	s.configure("retry", "autoscaling: {enabled: true}")
-	s.ran(1)
+	address, stockSpec := s.get("service/traefik", ".metadata.uid"), s.chartSpec()
+	patchedOnly := func(cpu, why string) {
+		t.Helper()
+		s.budget(cpuBudget(traefik, cpu))
+		equal(t, "what holds it", s.run(0, "apply", "-o", "json").says(why).heldBy(), "traefik:agent")
+		equal(t, "the request", s.cpu(traefik), cpu)
+		equal(t, "the HelmChart", s.chartSpec(), stockSpec)
+		s.ran(0)
+	}
 	s.Apply(`
 apiVersion: v1
 kind: Pod
 metadata: {name: hog}
 spec: {containers: [{name: hog, image: hog, resources: {requests: {cpu: 3950m}}}]}`)
 	s.Kubectl("wait", "--for=condition=Ready", "pod/hog", "--timeout=90s")
-	s.budget("addons: {traefik: {requests: {cpu: 10m}, maxReplicas: 2}}")
-	t.Log(s.run(1, "apply").says("would evict", "default/hog", "50m").text())
+	patchedOnly("10m", "has no room")
 	s.Kubectl("delete", "pod/hog")
+
+	s.configure("reinstall", "service: {type: ClusterIP}")
+	s.ran(1)
+	patchedOnly("20m", "would uninstall the release")
+	s.run(0, "revert")
+	s.ran(0)
+	equal(t, "the resources after revert", s.resources("deployment/traefik"), "{}")
+	equal(t, "the Service", s.get("service/traefik", ".metadata.uid"), address)
+}
+
+func TestTraefiksKeysAreTakenBackWhenItsJobFails(t *testing.T) {
+	testbed.Full(t)
+	s := newTraefikServer(t, "helm4")
+	stockSpec := s.chartSpec()
+	s.budget(traefikBudget)
+	s.forbid("apps", "deployments", "object.kind == 'Deployment' && request.options.?fieldManager.orValue('').startsWith('helm')", "not by helm")
+	s.run(0, "apply").says("could not be stored", "helm-install-traefik")
+	equal(t, "the HelmChart after its Job failed", s.chartSpec(), stockSpec)
+	equal(t, "the request", s.cpu(traefik), "10m")
+}
+
+func TestTraefiksCeilingIsStoredInItsValues(t *testing.T) {
+	testbed.Full(t)
+	s := newTraefikServer(t, "helm3")
+	s.configure("retry", "autoscaling: {enabled: true}")
+	s.ran(1)
+	s.budget("addons: {traefik: {requests: {cpu: 10m}, maxReplicas: 2}}")
 	s.run(0, "apply")
 	s.ran(1)
 	equal(t, "the ceiling", s.get("hpa/traefik", ".spec.maxReplicas"), "2")
@@ -236,7 +206,7 @@ spec: {containers: [{name: hog, image: hog, resources: {requests: {cpu: 3950m}}}
 	// A key of the HelmChart's own would be set again at every start.
 	s.Upgrade(s.stock.Replace(t, "traefik.yaml", "  set:\n", "  set:\n    resources.requests.cpu: 30m\n"))
 	s.ran(1)
-	s.run(1, "apply", traefik).says("resources.requests.cpu is in the HelmChart's own spec.set")
+	equal(t, "what holds it", s.run(0, "apply", "-o", "json").says("is in the HelmChart's own spec.set").heldBy(), "traefik:agent")
 }
 
 func TestTraefikOfK3sOwnManifestsKeepsItsBudgetThroughUpgrades(t *testing.T) {
@@ -251,14 +221,18 @@ func TestTraefikOfK3sOwnManifestsKeepsItsBudgetThroughUpgrades(t *testing.T) {
 	s.server = join(t, c, "node1", only("v1.25"))
 	s.ran(1)
 	s.budget(traefikBudget)
-	s.run(0, "apply")
-	s.ran(1)
+	s.run(0, "apply").says("held by the agent alone")
+	agent := s.agent()
 	for _, name := range []string{"v1.31", "2026"} {
 		s.Upgrade(only(name))
 		s.ran(1)
-		equal(t, "the request under "+name, s.cpu(traefik), "10m")
+		s.awaitVerified()
 	}
-	// The way back that docs/traefik.md gives for a host without the program.
+	agent.stop()
+	// Only the newest of them has a failurePolicy that never uninstalls.
+	s.run(0, "apply")
+	s.ran(1)
+	// The way back that docs/helm.md gives for a host without the program.
 	_, err := s.TryKubectl("apiVersion: helm.cattle.io/v1\nkind: HelmChart\nmetadata: {name: traefik, namespace: kube-system}", "apply", "--server-side", "--field-manager=k3s-budget", "-f", "-")
 	must(t, err)
 	s.ran(1)

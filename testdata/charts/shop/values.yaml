@@ -1,5 +1,4 @@
 password: ""
-randomSecret: false
 web:
   resources:
     requests: {cpu: 100m, memory: 64Mi}

@@ -3,7 +3,7 @@ kind: Secret
 metadata:
   name: shop
 stringData:
-  password: {{ if .Values.randomSecret }}{{ randAlphaNum 16 | quote }}{{ else }}{{ quote .Values.password }}{{ end }}
+  password: {{ quote .Values.password }}
 ---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler

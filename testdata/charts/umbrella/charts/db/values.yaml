@@ -1,2 +1,5 @@
 resources:
   requests: {cpu: 50m}
+exporter:
+  resources:
+    requests: {cpu: 20m}

@@ -14,3 +14,7 @@ spec:
           image: test.invalid/pause:1
           imagePullPolicy: Never
           resources: {{- toYaml .Values.resources | nindent 12 }}
+        - name: exporter
+          image: test.invalid/pause:1
+          imagePullPolicy: Never
+          resources: {{- toYaml .Values.exporter.resources | nindent 12 }}
