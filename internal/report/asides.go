@@ -12,15 +12,17 @@ import (
 
 // asides says what holds each entry where there is a choice, and what a plan leaves to the operator.
 func (p *Printer) asides(pl *plan.Plan) {
-	p.notes(pl)
+	for _, note := range notesOf(pl) {
+		p.sentence(note)
+	}
 	p.skipped(pl)
 	if len(pl.Dropped) > 0 {
 		p.printf("No longer in the budget, but still in force: %s\nhint: k3s-budget revert NAME undoes one; apply --prune undoes all of them\n", line(strings.Join(pl.Dropped, ", ")))
 	}
 }
 
-// notes gives each note once, with all the entries that it goes for.
-func (p *Printer) notes(pl *plan.Plan) {
+// notesOf gives each note once, with all the entries that it goes for.
+func notesOf(pl *plan.Plan) []string {
 	var notes []string
 	names := map[string][]string{}
 	for _, c := range pl.Changes {
@@ -31,9 +33,25 @@ func (p *Printer) notes(pl *plan.Plan) {
 			notes = append(notes, c.Note)
 		}
 	}
-	for _, note := range notes {
-		p.sentence(strings.Join(names[note], ", ") + ": " + note)
+	for i, note := range notes {
+		notes[i] = strings.Join(names[note], ", ") + ": " + note
 	}
+	return notes
+}
+
+// folded breaks a sentence into lines that fit a terminal, indenting all but the first.
+func folded(sentence string) (lines []string) {
+	const width = 80
+	for word := range strings.FieldsSeq(sentence) {
+		if last := len(lines) - 1; last < 0 {
+			lines = append(lines, word)
+		} else if len(lines[last])+1+len(word) <= width {
+			lines[last] += " " + word
+		} else {
+			lines = append(lines, "  "+word)
+		}
+	}
+	return lines
 }
 
 // leftOut reports whether a change is one that apply skips.

@@ -188,7 +188,15 @@ func (p *Printer) entries(s *plan.Status) {
 		}
 	}
 	p.table("", p.narrow("", rows))
-	p.notes(s.Plan)
+	for _, note := range notesOf(s.Plan) {
+		lines := []string{note}
+		if p.Format != Markdown {
+			lines = folded(note)
+		}
+		for _, text := range lines {
+			p.sentence(text)
+		}
+	}
 	for _, c := range s.Plan.Changes {
 		if c.State == plan.Manual && c.Differs() {
 			p.sentence(c.About(c.Reason).Error())
