@@ -18,9 +18,12 @@ const certManagerEntries = `workloads:
 `
 
 func TestAHelmReleaseIsPatchedAndThenStoredInItsValues(t *testing.T) {
-	s := newServer(t)
-	s.part("from apply to revert", func(s *server) { helmFromApplyToRevert(s, "helm4") })
-	helmWithoutAProof(s, "helm4")
+	helmFromApplyToRevert(newServer(t), "helm4")
+}
+
+func TestAReleaseWhoseValuesCannotTakeTheBudgetIsStillPatched(t *testing.T) {
+	testbed.Full(t)
+	withEachHelm(t, helmWithoutAProof)
 }
 
 func TestEachHelmKeepsTheOperatorsValuesThroughFailuresAndEdits(t *testing.T) {
@@ -29,7 +32,6 @@ func TestEachHelmKeepsTheOperatorsValuesThroughFailuresAndEdits(t *testing.T) {
 		s.part("a failed or killed upgrade", func(s *server) { helmFailsOrIsKilled(s, tool) })
 		if tool == "helm3" {
 			s.part("from apply to revert", func(s *server) { helmFromApplyToRevert(s, tool) })
-			helmWithoutAProof(s, tool)
 		} else {
 			s.part("every kind of field", func(s *server) { helmSetsEveryKindOfField(s, tool) })
 			s.part("beside the operator's changes", func(s *server) { helmLeavesTheOperatorsChangesAlone(s, tool) })
