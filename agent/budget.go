@@ -41,9 +41,9 @@ func (t *turn) readBudget(ctx context.Context) error {
 		t.wanted.budget, t.wanted.err = t.Options.ReadBudget(nil)
 	}
 	wanted := t.wanted.budget
-	if t.wanted.err != nil {
-		t.journal.problem(slog.LevelError, "", t.wanted.err)
-		return nil
+	if broken := t.wanted.err; broken != nil {
+		t.journal.problem(slog.LevelError, "", broken)
+		return nil //nolint:nilerr // Only an edit of the file is worth another try.
 	}
 	if t.Mode == Apply && (wanted != nil || len(snap.Items) == 0) {
 		if applied, err := t.applyOnce(ctx, wanted, file, snap); applied || err != nil {

@@ -16,8 +16,11 @@ import (
 // raise gives lowered pods their requests back as room comes free. Pods are watched only while one is lowered.
 func (t *turn) raise(ctx context.Context) error {
 	snap, err := t.engine.Store.Last(ctx)
-	if err != nil || t.Mode == DryRun || t.engine.API == nil {
-		return nil // The tasks for the host and the record say what is wrong.
+	if err != nil {
+		return errAgain // The record's own task says why.
+	}
+	if t.Mode == DryRun || t.engine.API == nil {
+		return nil
 	}
 	api, changing := t.engine.API, slices.ContainsFunc(snap.Held(), func(name string) bool { return snap.Items[name].Change != nil })
 	if found, err := resize.AnyLowered(ctx, api); !found || err != nil {

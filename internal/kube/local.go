@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"net/netip"
 	"net/url"
@@ -48,6 +49,12 @@ func (l Local) readShared(noAdmin error) (*clientcmdapi.Config, error) {
 		return nil, err
 	}
 	ca, err := os.ReadFile(l.CA)
+	if errors.Is(err, fs.ErrNotExist) {
+		// With no CA to go by, only the entry that k3s itself writes will do.
+		if own := l.extract(file, "default"); own != nil && onLoopback(own.Clusters[Manager].Server) {
+			return own, nil
+		}
+	}
 	if ca = bytes.TrimSpace(ca); err != nil || len(ca) == 0 {
 		return nil, fmt.Errorf("%w, and no readable %s to tell this host's cluster by", noAdmin, l.CA)
 	}
