@@ -1,8 +1,8 @@
 package engine
 
 import (
-	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/k3s-budget/k3s-budget/internal/fit"
@@ -11,36 +11,105 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 )
 
+// shortfall words why a step has no room, and the ways out.
 func shortfall(short *fit.Shortfall) error {
 	if short == nil {
 		return nil
 	}
-	if short.Node == "" {
-		return hint.With(errors.New("its new pod would stay Pending, as no node takes it"), "check the nodes' taints, cordons and labels")
-	}
-	lack := fmt.Sprintf("%s is short of %s", short.Node, units.Lack(short.Missing.CPU, short.Missing.Memory))
-	if short.Relieved {
-		lack += " with relieved pods at their own requests"
-	}
-	if short.Obstacle != nil {
-		lack += ", and the old pod cannot make room: " + short.Obstacle.Error()
-	}
-	var larger, victims []string
-	for _, r := range short.Largest {
-		larger = append(larger, fmt.Sprintf("%s (%s, %s)", r.Workload, units.CPU(r.Requests.CPU), units.Memory(r.Requests.Memory)))
-	}
-	advice := "budget less"
-	if len(larger) > 0 {
-		advice = "free some from " + strings.Join(larger, ", ")
-	}
 	if short.Reserve != nil {
-		return overReserved(short, advice)
+		return overReserved(short, freeSome(short))
 	}
+	cause, advice := causeOf(short)
+	var ways []string
+	if short.OldInTheWay && short.Conflict.Cause != fit.NoCause {
+		ways = append(ways, stopOldFirst(short))
+	}
+	if len(short.Closed) > 0 && (short.Node == "" || short.Conflict.Cause != fit.NoCause) {
+		closed := strings.Join(short.Closed[:min(len(short.Closed), 3)], ", ")
+		if more := len(short.Closed) - 3; more > 0 {
+			closed += fmt.Sprintf(" and %d more", more)
+		}
+		cause += " (cordoned or tainted: " + closed + ")"
+		ways = append(ways, "uncordon or untaint "+closed)
+	}
+	advice = strings.Join(append(ways, advice), "; or ")
 	if len(short.Victims) == 0 {
-		return hint.With(fmt.Errorf("its new pod would stay Pending: %s", lack), advice)
+		joint := ":"
+		if short.Node == "" {
+			joint = ", as"
+		}
+		return hint.With(fmt.Errorf("its new pod would stay Pending%s %s", joint, cause), advice)
 	}
+	var victims []string
 	for _, p := range short.Victims {
 		victims = append(victims, p.String())
 	}
-	return hint.With(fmt.Errorf("%w, likely %s: %s", plan.ErrEviction, strings.Join(victims, ", "), lack), advice+"; or pass --allow-eviction")
+	return hint.With(fmt.Errorf("%w, likely %s: %s", plan.ErrEviction, strings.Join(victims, ", "), cause), advice+"; or pass --allow-eviction")
+}
+
+// causeOf words what keeps the pod off the node where it comes closest, and what would change that.
+func causeOf(short *fit.Shortfall) (cause, advice string) {
+	const fewer = "add a node, or run fewer replicas"
+	switch c := short.Conflict; {
+	case c.Cause == fit.Volume:
+		return fmt.Sprintf("its volume claim keeps it on %s, which does not take it", c.Subject), "check that node's labels"
+	case short.Node == "":
+		return "no node takes it", "check the nodes' taints, cordons and labels"
+	case c.Cause == fit.Resource:
+		return fmt.Sprintf("%s is short of %s %s", short.Node, c.Quantity(), c.Subject), "free some " + c.Subject + " there"
+	case c.Cause == fit.HostPort:
+		return fmt.Sprintf("host port %s on %s is held by %s", c.Subject, short.Node, podInTheWay(c.With)), fewer
+	case c.Cause == fit.AntiAffinity:
+		return fmt.Sprintf("a required anti-affinity by %s keeps it off %s, away from %s", c.Subject, short.Node, podInTheWay(c.With)), fewer
+	case c.Cause == fit.Affinity:
+		return fmt.Sprintf("its required affinity by %s finds no pod to join on %s", c.Subject, short.Node), "start the pod that it needs, or change that affinity"
+	case c.Cause == fit.Spread:
+		return fmt.Sprintf("its spread constraint by %s allows no more pods on %s", c.Subject, short.Node), "run fewer replicas"
+	case c.Cause == fit.NoTopology:
+		return fmt.Sprintf("%s lacks the label %s, which its affinity or spread constraint goes by", short.Node, c.Subject), "label the node"
+	}
+	cause = fmt.Sprintf("%s is short of %s", short.Node, units.Lack(short.Missing.CPU, short.Missing.Memory))
+	if short.Missing == (fit.Amount{}) {
+		return cause, "remove a pod there, or raise the kubelet's max-pods"
+	}
+	if short.Relieved {
+		cause += " with relieved pods at their own requests"
+	}
+	if short.Obstacle != nil {
+		cause += ", and the old pod cannot make room: " + short.Obstacle.Error()
+	}
+	return cause, freeSome(short)
+}
+
+func podInTheWay(p *fit.Pod) string {
+	if p.UID == "" {
+		return "another new pod of " + p.Workload()
+	}
+	return p.String()
+}
+
+func freeSome(short *fit.Shortfall) string {
+	var larger []string
+	for _, r := range short.Largest {
+		larger = append(larger, fmt.Sprintf("%s (%s, %s)", r.Workload, units.CPU(r.Requests.CPU), units.Memory(r.Requests.Memory)))
+	}
+	if len(larger) == 0 {
+		return "budget less"
+	}
+	return "free some from " + strings.Join(larger, ", ")
+}
+
+// withRolloutKey are the workloads whose strategy a budget sets.
+var withRolloutKey = []string{"kube-system/coredns", "kube-system/metrics-server", "kube-system/local-path-provisioner"}
+
+// stopOldFirst says how to have an old pod go before its replacement needs its place.
+func stopOldFirst(short *fit.Shortfall) string {
+	switch {
+	case len(short.Victims) > 0:
+		// A pod that can preempt does not wait for one that is terminating.
+		return "give it the strategy Recreate, so that the old pod is gone first"
+	case slices.Contains(withRolloutKey, short.Workload):
+		return "budget rollout: stock, so that the old pod stops first"
+	}
+	return "give it a strategy that stops the old pod first, such as maxSurge 0 with maxUnavailable 1, or Recreate"
 }

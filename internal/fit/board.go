@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 )
@@ -21,14 +22,22 @@ type board struct {
 	// owned lists each workload's pods, Pending ones included.
 	owned map[ownerKey][]*seat
 	// classes has a pod of each priority class.
-	classes map[string]*Pod
+	classes    map[string]*Pod
+	namespaces map[string]labels.Set
+	// byLabel and byRepelled are what labelled and repelling return, once those have been asked.
+	byLabel, byRepelled index
+	// placing is told of each pod that comes or goes.
+	placing *placement
 	// undos take back the changes since the last commit.
 	undos []func()
 }
 
 // board indexes the snapshot. useReal counts relieved pods at their own requests.
 func (c *Cluster) board(useReal bool) *board {
-	b := &board{named: map[string]*node{}, owned: map[ownerKey][]*seat{}, classes: map[string]*Pod{}}
+	b := &board{named: map[string]*node{}, owned: map[ownerKey][]*seat{}, classes: map[string]*Pod{}, namespaces: map[string]labels.Set{}}
+	for i := range c.Namespaces {
+		b.namespaces[c.Namespaces[i].Name] = c.Namespaces[i].Labels
+	}
 	for i := range c.Nodes {
 		n := newNode(&c.Nodes[i], useReal)
 		n.index = i
@@ -49,28 +58,56 @@ func (c *Cluster) board(useReal bool) *board {
 		}
 	}
 	maps.Copy(b.named, unlisted)
+	b.commit()
 	return b
 }
 
 func (b *board) addPending(p *Pod) {
-	s := &seat{Pod: p}
-	b.pending, b.owned[p.key()] = append(b.pending, s), append(b.owned[p.key()], s)
-	// A pod that waits for anything but room takes none that comes free.
-	if why := workload.Unschedulable(p.Pod); why == "" || strings.Contains(why, "Insufficient") {
-		for _, n := range b.admitting(p.Pod) {
-			n.pending = append(n.pending, s)
-		}
+	s, key := &seat{Pod: p}, p.key()
+	b.pending, b.owned[key] = append(b.pending, s), append(b.owned[key], s)
+	var nodes []*node
+	if waitsForRoom(p.Pod) {
+		nodes = b.admitting(p.Pod)
 	}
+	for _, n := range nodes {
+		n.pending, n.roomKnown = append(n.pending, s), false
+	}
+	b.undos = append(b.undos, func() {
+		b.pending, b.owned[key] = b.pending[:len(b.pending)-1], b.owned[key][:len(b.owned[key])-1]
+		for _, n := range nodes {
+			n.pending, n.roomKnown = n.pending[:len(n.pending)-1], false
+		}
+	})
+}
+
+// waitsForRoom reports whether a Pending pod may take what another gives up.
+func waitsForRoom(pod *corev1.Pod) bool {
+	why := workload.Unschedulable(pod)
+	return why == "" || strings.Contains(why, "Insufficient") || strings.Contains(why, "free ports") || strings.Contains(why, "Too many pods")
 }
 
 func (b *board) add(n *node, p *Pod) *seat {
 	s, key := n.add(p), p.key()
 	b.owned[key] = append(b.owned[key], s)
+	b.track(s, 1)
 	b.undos = append(b.undos, func() {
-		n.count(s, -1)
+		b.setGone(s, true)
 		n.seats, b.owned[key] = n.seats[:len(n.seats)-1], b.owned[key][:len(b.owned[key])-1]
 	})
 	return s
+}
+
+// track tells the indexes of a pod that has come to a node, or with a sign of -1 has left it.
+func (b *board) track(s *seat, sign int32) {
+	if b.byLabel != nil {
+		b.byLabel.count(labelsOf(s.Pod), s, sign)
+	}
+	if b.byRepelled != nil {
+		b.countRepelling(s, sign)
+	}
+	if b.placing != nil {
+		b.placing.note(s, sign)
+	}
 }
 
 func (b *board) remove(s *seat) {
@@ -87,8 +124,10 @@ func (b *board) setGone(s *seat, gone bool) {
 		}
 	case gone:
 		s.node.count(s, -1)
+		b.track(s, -1)
 	default:
 		s.node.count(s, 1)
+		b.track(s, 1)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 	corehelper "k8s.io/component-helpers/scheduling/corev1"
 
@@ -47,9 +48,11 @@ func AmountOf(list corev1.ResourceList) Amount {
 	return Amount{list.Cpu().MilliValue(), list.Memory().Value()}
 }
 
-// Requests returns what the scheduler counts for a pod.
-func Requests(pod *corev1.Pod) Amount {
-	return AmountOf(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true}))
+// Requests returns the CPU and memory that the scheduler counts for a pod.
+func Requests(pod *corev1.Pod) Amount { return AmountOf(allRequests(pod)) }
+
+func allRequests(pod *corev1.Pod) corev1.ResourceList {
+	return resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true})
 }
 
 // Pod is a pod that has not finished, less the fields that have no bearing on fit.
@@ -57,11 +60,19 @@ type Pod struct {
 	*corev1.Pod
 	// Requests is what the scheduler counts now, and Real the same without relief.
 	Requests, Real Amount
+
+	claims
+	// apart are its required anti-affinity terms.
+	apart []term
 }
 
 // NewPod works out a pod's requests.
 func NewPod(pod *corev1.Pod) *Pod {
-	p := &Pod{Pod: pod, Requests: Requests(pod)}
+	requests := allRequests(pod)
+	p := &Pod{Pod: pod, Requests: AmountOf(requests), claims: claimsOf(pod, requests)}
+	if a := pod.Spec.Affinity; a != nil && a.PodAntiAffinity != nil {
+		p.apart = termsOf(pod, a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
+	}
 	p.Real = p.Requests
 	if resize.LoweredFor(pod) == resize.Relief {
 		p.Real = Requests(resize.Original(pod))
@@ -76,7 +87,8 @@ func (p *Pod) priority() int32 { return corehelper.PodPriority(p.Pod) }
 // Critical reports whether the pod has one of the two system priorities.
 func (p *Pod) Critical() bool { return p.priority() >= systemCritical }
 
-const systemCritical = 2_000_000_000
+// The priorities of system-cluster-critical and system-node-critical.
+const systemCritical, nodeCritical = 2_000_000_000, 2_000_001_000
 
 // Owner returns the kind and name of the pod's workload: the pod itself, if it has none.
 func (p *Pod) Owner() (kind, name string) { return workload.OwnerOf(p.Pod) }
@@ -112,6 +124,8 @@ type Cluster struct {
 	Nodes []corev1.Node
 	Pods  []*Pod
 	HPAs  []autoscalingv2.HorizontalPodAutoscaler
+	// Namespaces are there for their labels, by which an affinity term may pick them.
+	Namespaces []metav1.PartialObjectMetadata
 }
 
 // Read takes a snapshot.
@@ -124,6 +138,10 @@ func Read(ctx context.Context, api *kube.Client) (*Cluster, error) {
 	})
 	group.Go(func() (err error) {
 		c.HPAs, err = kube.List[autoscalingv2.HorizontalPodAutoscaler](ctx, api, kube.HPAs.In(""), kube.Selector{})
+		return err
+	})
+	group.Go(func() (err error) {
+		c.Namespaces, err = kube.List[metav1.PartialObjectMetadata](ctx, api, kube.Namespaces.In(""), kube.Selector{})
 		return err
 	})
 	group.Go(func() error {

@@ -114,7 +114,7 @@ func TestEachMomentOfARolloutMustFit(t *testing.T) {
 		"unless it cannot fit":          {pods{old, filler, pod("Job/job", "", "101m", "")}, lower, nil, "fits at 1m"},
 		"or may not run there":          {pods{old, filler, pod("Job/job", "", "60m", "nodeSelector: {host: b}")}, lower, nil, "fits at 1m"},
 		"a terminating pod counts":      {pods{old, pod(user, "a", "900m", "", terminating)}, lower, nil, "fits at 1m"},
-		"the owner's Job counts":        {pods{old, pod(user, "a", "880m", "")}, withJob, nil, "a lacks 30m, evicts [/helm]"},
+		"the owner's Job counts":        {pods{old, pod(user, "a", "880m", "")}, withJob, nil, "a lacks 30m, evicts [/user]"},
 		"no pod slot":                   {append(slices.Repeat(pods{pod(user, "a", "1m", critical)}, 5), old), lower, nil, "a lacks 0m, evicts []"},
 		"room on another node":          {pods{old, filler}, lower, []corev1.Node{node("b", "1", "")}, "fits"},
 		"which is cordoned":             {pods{old, filler}, lower, []corev1.Node{node("b", "1", "unschedulable: true")}, "fits at 1m"},

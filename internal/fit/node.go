@@ -24,12 +24,14 @@ type node struct {
 	byPriority     map[int32]tally
 	shares         []*share
 	shareOf        map[string]*share
+	claimed        claimed
 
 	// pending are the Pending pods that may take room here.
 	pending []*seat
-	// knownRoom is room's last answer, which holds while roomKnown is set.
-	knownRoom Amount
-	roomKnown bool
+	// knownRoom and knownRivals are the last answers of room and rivals, which hold while roomKnown is set.
+	knownRivals []*seat
+	knownRoom   Amount
+	roomKnown   bool
 }
 
 // seat is a pod on a node or, with no node, in the scheduler's queue.
@@ -39,6 +41,8 @@ type seat struct {
 	// share is its workload's share of the node.
 	share *share
 	gone  bool
+	// repels are the labels under which the board files its anti-affinity.
+	repels []label
 }
 
 // tally is a number of pods and what they request.
@@ -60,6 +64,7 @@ func newNode(object *corev1.Node, useReal bool) *node {
 	return &node{
 		Node: object, allocatable: AmountOf(object.Status.Allocatable), slots: object.Status.Allocatable.Pods().Value(), useReal: useReal,
 		byPriority: map[int32]tally{}, shareOf: map[string]*share{},
+		claimed: claimed{map[corev1.ResourceName]map[int32]int64{}, map[port][]*seat{}},
 	}
 }
 
@@ -80,6 +85,7 @@ func (n *node) count(s *seat, sign int32) {
 	one := int64(sign)
 	n.roomKnown = false
 	n.pods += one
+	n.claimed.count(s, sign)
 	n.requests, n.real = n.requests.Plus(s.Requests.times(sign)), n.real.Plus(s.Real.times(sign))
 	n.byPriority[s.priority()] = n.byPriority[s.priority()].plus(tally{one, n.counted(s.Pod).times(sign)})
 	if n.counted(s.Pod) != s.Requests {
@@ -107,26 +113,28 @@ func (n *node) free() Amount {
 	return n.allocatable.Minus(n.requests)
 }
 
-// room is what is free less what Pending pods may take first. Any of them that
+// rivals are the Pending pods that may take room here first. Any of them that
 // fits may be the one, so all that do are counted.
+func (n *node) rivals() []*seat {
+	n.room()
+	return n.knownRivals
+}
+
+// room is what is free less what the rivals request.
 func (n *node) room() Amount {
 	if !n.roomKnown {
 		free := n.free()
 		room := free
+		n.knownRivals = nil
 		for _, s := range n.pending {
-			if !s.gone && s.Requests.fits(free) {
-				room = room.Minus(s.Requests)
+			if !s.gone && s.Requests.fits(free) && n.conflict(s.Pod, nil, everyPod).Cause == NoCause {
+				room, n.knownRivals = room.Minus(s.Requests), append(n.knownRivals, s)
 			}
 		}
 		n.knownRoom, n.roomKnown = Amount{max(room.CPU, min(free.CPU, 0)), max(room.Memory, min(free.Memory, 0))}, true
 	}
 	return n.knownRoom
 }
-
-func (n *node) hasSlot() bool { return n.pods < n.slots }
-
-// fits reports whether the node has room for a pod with no other preempted.
-func (n *node) fits(p *Pod) bool { return n.hasSlot() && p.Requests.fits(n.room()) }
 
 // present lists the seats that are still taken.
 func present(seats []*seat) []*seat {

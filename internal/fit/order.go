@@ -84,9 +84,18 @@ func (b *board) take(ctx context.Context, step Step) (Verdict, error) {
 		}
 		b.undo()
 	}
+	// A step that goes ahead regardless lowers no pod.
+	regardless, err := b.roll(ctx, step, nil, true)
+	if err != nil {
+		return Verdict{}, err
+	}
+	b.undo()
 	// The shortfall is what remains once the old pods have given all that they can.
 	t, err := b.roll(ctx, step, leastBoth, true)
-	return Verdict{Old: podsOf(t.old), Short: t.short}, err
+	if t.short != nil && len(t.short.Victims) > 0 && len(regardless.victims) > 0 {
+		t.short.Victims = regardless.victims
+	}
+	return Verdict{Old: podsOf(t.old), Short: t.short, Victims: regardless.victims}, err
 }
 
 // tight reports whether some new pod has no room unless an old one has gone.
@@ -97,7 +106,7 @@ func (c *Cluster) tight(ctx context.Context, steps []Step) (bool, error) {
 	b := c.board(false)
 	for _, step := range steps {
 		t, err := b.roll(ctx, step, nil, false)
-		if err != nil || t.failed {
+		if err != nil || t.failed || t.waits {
 			return true, err
 		}
 		for _, s := range t.old {

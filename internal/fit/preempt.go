@@ -2,71 +2,99 @@ package fit
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 )
 
-// below sums the node's pods that p outranks.
-func (n *node) below(p *Pod) (sum tally) {
-	for priority, t := range n.byPriority {
-		if priority < p.priority() {
+// below sums the node's pods of a lower priority.
+func (n *node) below(priority int32) (sum tally) {
+	for own, t := range n.byPriority {
+		if own < priority {
 			sum = sum.plus(t)
 		}
 	}
 	return sum
 }
 
-// preempts reports whether the scheduler would preempt pods on a node that p does not fit.
-func (b *board) preempts(n *node, p *Pod) bool {
-	if policy := p.Spec.PreemptionPolicy; policy != nil && *policy == corev1.PreemptNever {
+func outranked(seats []*seat, priority int32) []*seat {
+	return only(seats, func(s *seat) bool { return s.priority() < priority })
+}
+
+// preempts reports whether the scheduler would preempt pods on a node that the
+// pod does not fit: whether it would fit with all of a lower priority gone.
+func (pl *placement) preempts(n *node) bool {
+	p := pl.pod
+	if policy := p.Spec.PreemptionPolicy; policy != nil && *policy == corev1.PreemptNever || p.Spec.NodeName != "" {
 		return false
 	}
-	if lower := n.below(p); p.Requests.fits(n.room().Plus(lower.requests)) {
-		return lower.pods > 0
+	// Pending pods that take the room first can be preempted in their turn.
+	lower, rivals := n.below(p.priority()), outranked(n.rivals(), p.priority())
+	if lower.pods == 0 && len(rivals) == 0 || n.conflict(p, n.rivals(), p.priority()).Cause != NoCause {
+		return false
 	}
-	return len(b.pendingVictims(n, p)) > 0
+	if !p.Requests.fits(n.room().Plus(lower.requests)) && (len(rivals) == 0 || !p.Requests.fits(n.free().Plus(lower.requests))) {
+		return false
+	}
+	gone := outranked(slices.Collect(maps.Keys(pl.involved[n])), p.priority())
+	for _, s := range gone {
+		pl.note(s, -1)
+		defer pl.note(s, 1)
+	}
+	return pl.broken(n).Cause == NoCause
 }
 
-// pendingVictims lists the Pending pods that take the room first, and can be preempted in their turn.
-func (b *board) pendingVictims(n *node, p *Pod) (victims []*Pod) {
-	if !p.Requests.fits(n.free()) {
-		return nil
-	}
-	for _, q := range b.pending {
-		if q.gone || q.priority() >= p.priority() || !q.Requests.fits(n.free()) || !tolerates(q.Pod.Pod, n.Node) {
-			continue
-		}
-		if ok, _ := nodeaffinity.GetRequiredNodeAffinity(q.Pod.Pod).Match(n.Node); ok {
-			victims = append(victims, q.Pod)
-		}
-	}
-	return victims
-}
-
-// victims returns the pods that the scheduler would preempt on a node to make
-// room for p, or nil if that would not do. It spares the most important first.
-func (b *board) victims(n *node, p *Pod) []*Pod {
-	if !b.preempts(n, p) {
-		return nil
-	}
-	room := n.room().Plus(n.below(p).requests)
-	if !p.Requests.fits(room) {
-		return b.pendingVictims(n, p)
-	}
-	lower := slices.DeleteFunc(present(n.seats), func(q *seat) bool { return q.priority() >= p.priority() })
+// victims returns the pods that the scheduler would preempt on a node where it
+// preempts, the most important first. As it does, it takes away all of a lower
+// priority, and then spares each that can come back.
+func (pl *placement) victims(n *node) (victims []*Pod) {
+	p := pl.pod
+	lower, rivals := outranked(present(n.seats), p.priority()), n.rivals()
 	slices.SortStableFunc(lower, func(x, y *seat) int {
 		return cmp.Or(cmp.Compare(y.priority(), x.priority()), x.CreationTimestamp.Compare(y.CreationTimestamp.Time))
 	})
-	var victims []*Pod
-	for i, q := range lower {
-		needSlot := i == len(lower)-1 && len(victims) == 0 && !n.hasSlot()
-		if spared := room.Minus(n.counted(q.Pod)); p.Requests.fits(spared) && !needSlot {
+	room := n.room().Plus(n.below(p.priority()).requests)
+	count := func(s *seat, sign int32) {
+		n.count(s, sign)
+		pl.note(s, sign)
+	}
+	fits := func(room Amount) bool {
+		return p.Requests.fits(room) && n.conflict(p, rivals, everyPod).Cause == NoCause && pl.broken(n).Cause == NoCause
+	}
+	lacking := n.free().Minus(n.room())
+	for _, s := range lower {
+		count(s, -1)
+	}
+	var pending []*Pod
+	if !fits(room) {
+		pending, room = podsOf(outranked(rivals, p.priority())), room.Plus(lacking)
+		rivals = only(rivals, func(s *seat) bool { return s.priority() >= p.priority() })
+	}
+	for _, s := range lower {
+		count(s, 1)
+		if spared := room.Minus(n.counted(s.Pod)); fits(spared) {
 			room = spared
-		} else {
-			victims = append(victims, q.Pod)
+			continue
+		}
+		victims = append(victims, s.Pod)
+		count(s, -1)
+		defer count(s, 1)
+	}
+	return append(victims, pending...)
+}
+
+// preemption returns the node on which the scheduler would preempt, and whom:
+// where the most important victim matters least, and then where they are fewest.
+func (pl *placement) preemption(nodes []*node) (best *node, victims []*Pod) {
+	for _, n := range nodes {
+		if !pl.preempts(n) {
+			continue
+		}
+		if v := pl.victims(n); len(v) > 0 &&
+			(best == nil || cmp.Or(cmp.Compare(v[0].priority(), victims[0].priority()), cmp.Compare(len(v), len(victims)), cmp.Compare(best.free().CPU, n.free().CPU)) < 0) {
+			best, victims = n, v
 		}
 	}
-	return victims
+	return best, victims
 }

@@ -28,9 +28,13 @@ func (s *space) covers(o *space) bool {
 const never, unlimited = math.MaxInt64 / 2, math.MinInt64 / 2
 
 // lacks returns what each node lacks for a pod, by index. A negative amount is to spare.
-func (b *board) lacks(p *Pod, candidates []*node) []space {
-	all := slices.Repeat([]space{{never}}, len(b.nodes))
+func (pl *placement) lacks(candidates []*node) []space {
+	p, all := pl.pod, slices.Repeat([]space{{never}}, len(pl.nodes))
 	for _, n := range candidates {
+		// Other steps change requests, which settles no conflict but one for a slot.
+		if pl.conflict(n).Cause > Slot {
+			continue
+		}
 		has := n.space()
 		for i, want := range (space{p.Requests.CPU, p.Requests.Memory, 1}) {
 			if all[n.index][i] = want - has[i]; want <= 0 {
@@ -113,7 +117,7 @@ func (q *queue) best(ctx context.Context) (group, index int, err error) {
 				}
 				t, err := q.roll(ctx, step.Step, shrink, false)
 				q.undo()
-				if err != nil || !t.failed {
+				if err != nil || !t.failed && !t.waits {
 					return group, i, err
 				}
 				for n := range t.lacks {

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/kube/resize"
 	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 )
@@ -23,6 +25,8 @@ type Step struct {
 	Keeps func(*corev1.Pod) bool
 	// Job, if set, is a pod that the owner runs to make the change.
 	Job *corev1.Pod
+	// Yields says that an old pod is stopped after all if a port or a rule keeps the new one from starting beside it.
+	Yields bool
 	// With are the workloads that the same write sets rolling.
 	With []Step
 }
@@ -42,23 +46,6 @@ func (s Step) grows() bool {
 	return growth.CPU > 0 || growth.Memory > 0
 }
 
-// Shortfall is a pod with no room.
-type Shortfall struct {
-	// Node is where it comes closest; it is "" if no node would take it.
-	Node    string
-	Missing Amount
-	// Victims would be preempted. With none, the pod would stay Pending.
-	Victims []*Pod
-	// Largest are the other workloads that request most of what is missing there.
-	Largest []Requester
-	// Obstacle is why the old pods cannot make room themselves, if that is known.
-	Obstacle error
-	// Relieved says that the shortfall counts relieved pods at their own requests.
-	Relieved bool
-	// Reserve is set if it is a reservation that has no room, and no single pod.
-	Reserve *Reserve
-}
-
 // Verdict says how a step fits.
 type Verdict struct {
 	// Step is its index among those given.
@@ -68,6 +55,8 @@ type Verdict struct {
 	Old    []*Pod
 	// Short is nil if the step fits.
 	Short *Shortfall
+	// Victims are all the pods that the step would preempt if it went ahead regardless.
+	Victims []*Pod
 }
 
 var (
@@ -90,6 +79,10 @@ type trial struct {
 	failed bool
 	short  *Shortfall
 	lacks  []space
+	// waits says that a pod stays Pending in place of one that was Pending already.
+	waits bool
+	// victims are all that a forced trial preempts.
+	victims []*Pod
 }
 
 func (t *trial) stopped() bool { return t.failed && !t.forced }
@@ -104,6 +97,8 @@ type rollout struct {
 	leaving []*seat
 	// unavailable is how many pods the strategy lets it lack.
 	unavailable int
+	// running and waiting are how many of its pods had a node before it began, and how many had none.
+	running, waiting int
 }
 
 // roll plays a step, with the old pods first lowered to shrink if that is set.
@@ -119,11 +114,15 @@ func (b *board) roll(ctx context.Context, step Step, shrink corev1.ResourceList,
 	}
 	var job *seat
 	if r := rollouts[0]; step.Job != nil {
-		job = r.place(r.placement(r.newPod(step.Job), r.siblings()), nil, func() bool { return false })
+		pl := r.placement(r.newPod(step.Job))
+		if job = r.place(pl, pl.admitted, func() bool { return false }); job == nil {
+			job = r.force(pl, pl.admitted, nil)
+		}
 	}
 	for _, r := range rollouts {
 		r.play(ctx)
 	}
+	b.placing = nil
 	if t.short != nil {
 		t.short.Obstacle = obstacle
 	}
@@ -146,6 +145,7 @@ func (t *trial) begin(step Step) *rollout {
 	for _, s := range present(t.owned[keyOf(step.Before)]) {
 		if s.node == nil {
 			t.remove(s)
+			r.waiting++
 		} else {
 			placed = append(placed, s)
 		}
@@ -161,6 +161,7 @@ func (t *trial) begin(step Step) *rollout {
 			r.old = append(r.old, s)
 		}
 	}
+	r.running = len(r.old) + len(r.fresh)
 	return r
 }
 
@@ -170,9 +171,11 @@ func (r *rollout) shrink(to corev1.ResourceList) (obstacle error) {
 		if err := resize.Obstacle(pod, leastCPU); err != nil {
 			obstacle = err
 		} else if to != nil && resize.Obstacle(pod, to) == nil {
-			lowered := Requests(resize.Lowered(pod, to))
+			lowered := *s.Pod
+			lowered.Requests = Requests(resize.Lowered(pod, to))
+			lowered.Real = lowered.Requests
 			r.remove(s)
-			r.old[i] = r.add(s.node, &Pod{Pod: pod, Requests: lowered, Real: lowered})
+			r.old[i] = r.add(s.node, &lowered)
 			if resize.InitBound(pod, to) {
 				obstacle = resize.ErrInit
 			}
@@ -181,113 +184,164 @@ func (r *rollout) shrink(to corev1.ResourceList) (obstacle error) {
 	return obstacle
 }
 
-// siblings are the pods that a new one must keep apart from. Old pods that may go first are not among them.
-func (r *rollout) siblings() []*seat {
-	if r.unavailable == 0 {
-		return slices.Concat(r.fresh, r.old)
-	}
-	return r.fresh
-}
-
 // play places each new pod. One that can preempt does not wait for an old pod
 // to exit, so for it none has. Any other waits, as far as the strategy lets old pods go.
 func (r *rollout) play(ctx context.Context) {
-	want := int(r.After.Replicas())
-	homes, template := slices.Clone(r.old), r.newPod(r.After.Pod())
-	template.OwnerReferences = []metav1.OwnerReference{{Kind: r.After.Kind, Name: r.After.Name, Controller: new(true)}}
-	pl := r.placement(template, r.siblings())
-	if len(homes) == 0 && len(r.fresh) == 0 && len(pl.nodes) == 0 {
+	want, homes, pl := int(r.After.Replicas()), slices.Clone(r.old), r.placement(r.template())
+	if r.running == 0 && len(pl.admitted) == 0 {
 		// With no node for it before or after, as on a cluster that is starting, nothing gets worse.
 		return
 	}
 	if r.After.PerNode() {
-		want = len(r.fresh) + len(homes)
+		want = r.running
 	}
+	// spare is how many old pods the strategy lets go by now.
+	spare := func() int { return min(len(r.old), len(r.old)+len(r.fresh)-want+r.unavailable) }
 	release := func() bool {
-		if len(r.old) == 0 || len(r.old)+len(r.fresh) <= want-r.unavailable {
+		if spare() <= 0 {
 			return false
-		}
-		if r.unavailable == 0 {
-			pl.count(r.old[0], -1)
 		}
 		r.remove(r.old[0])
 		r.old = r.old[1:]
 		return true
 	}
+	wait := func() bool { return release() || r.outwait(pl) }
+	stopped := 0
 	for i := 0; len(r.fresh) < want && !r.stopped() && ctx.Err() == nil; i++ {
-		var home *node
+		nodes, home := pl.admitted, (*node)(nil)
 		if i < len(homes) && r.After.Pinned() {
 			home = homes[i].node
+			// A DaemonSet's controller adds the tolerations that keep its pods on a cordoned or failing node.
+			if nodes = nil; r.After.PerNode() || slices.Contains(pl.admitted, home) {
+				nodes = []*node{home}
+			}
+		}
+		if r.Yields && !slices.ContainsFunc(nodes, func(n *node) bool { return pl.conflict(n).Cause <= Resource }) {
+			r.unavailable = max(r.unavailable, 1)
 		}
 		for r.After.StopsFirst() && len(r.old)+len(r.fresh) >= want && release() {
 		}
-		placed := r.place(pl, home, release)
-		if placed == nil {
+		gone := len(homes) - len(r.old)
+		for stopped = max(stopped, gone); stopped < gone+spare(); stopped++ {
+			pl.stop(homes[stopped])
+		}
+		placed := r.place(pl, nodes, wait)
+		if placed == nil && r.noWorse() && !slices.ContainsFunc(nodes, pl.preempts) {
+			r.leavePending(pl, nodes, min(r.waiting, want-len(r.fresh)))
 			return
 		}
-		pl.count(placed, 1)
+		if placed == nil {
+			if placed = r.force(pl, nodes, home); placed == nil {
+				return
+			}
+		}
 		r.fresh = append(r.fresh, placed)
 	}
 }
 
-// newPod gives a template the priority that admission would.
+// outwait lets the workload's terminating pods exit if the new pod has a claim
+// or an anti-affinity, for which no lowering could make room. It reports whether any did.
+func (r *rollout) outwait(pl *placement) bool {
+	if p := pl.pod; len(r.leaving) == 0 || len(p.ports)+len(p.others)+len(p.apart) == 0 {
+		return false
+	}
+	for _, s := range r.leaving {
+		r.remove(s)
+	}
+	r.leaving = nil
+	return true
+}
+
+// noWorse reports whether a workload that had Pending pods has replaced all the others, and wants no more than it did.
+func (r *rollout) noWorse() bool {
+	return r.waiting > 0 && len(r.old) == 0 && len(r.fresh) >= r.running && r.After.Replicas() <= r.Before.Replicas()
+}
+
+func (r *rollout) leavePending(pl *placement, nodes []*node, pods int) {
+	if !r.failed && !r.waits {
+		r.lacks = pl.lacks(nodes)
+	}
+	r.waits = true
+	// One that a rule keeps off every node takes no room that comes free.
+	if slices.ContainsFunc(nodes, func(n *node) bool { return pl.broken(n).Cause == NoCause }) {
+		for range pods {
+			r.addPending(pl.pod)
+		}
+	}
+}
+
+// template returns the workload's new pod. It is of one revision with the pods that stay, and of another than those that go.
+func (r *rollout) template() *Pod {
+	pod := *r.After.Pod()
+	pod.OwnerReferences = []metav1.OwnerReference{{Kind: r.After.Kind, Name: r.After.Name, Controller: new(true)}}
+	key := appsv1.ControllerRevisionHashLabelKey
+	if r.After.Kind == kube.Deployments.Kind {
+		key = appsv1.DefaultDeploymentUniqueLabelKey
+	}
+	revision := cmp.Or(pod.Labels[key], "new")
+	if len(r.fresh) > 0 {
+		revision = cmp.Or(r.fresh[0].Labels[key], revision)
+	}
+	pod.Labels = labels.Merge(pod.Labels, labels.Set{key: revision})
+	return r.newPod(&pod)
+}
+
+// newPod gives a pod that has not been through admission the priority that admission would.
 func (r *rollout) newPod(template *corev1.Pod) *Pod {
 	pod := *template
-	if peer := r.classes[pod.Spec.PriorityClassName]; peer != nil {
-		pod.Spec.Priority, pod.Spec.PreemptionPolicy = peer.Spec.Priority, peer.Spec.PreemptionPolicy
-	} else if strings.HasPrefix(pod.Spec.PriorityClassName, "system-") {
+	// Having no UID is what tells the plan's pods from the cluster's.
+	pod.UID = ""
+	switch class := pod.Spec.PriorityClassName; {
+	case pod.Spec.Priority != nil:
+	case r.classes[class] != nil:
+		pod.Spec.Priority, pod.Spec.PreemptionPolicy = r.classes[class].Spec.Priority, r.classes[class].Spec.PreemptionPolicy
+	case class == "system-node-critical":
+		pod.Spec.Priority = new(int32(nodeCritical))
+	case class == "system-cluster-critical":
 		pod.Spec.Priority = new(int32(systemCritical))
 	}
 	return NewPod(&pod)
 }
 
-// place puts a pod on its home, or with none on the best node. One with no room
-// is noted, and put where it comes closest. It returns nil if no node would take it.
-func (r *rollout) place(pl *placement, home *node, release func() bool) *seat {
-	pod := pl.pod
+// place puts a pod on the best of the nodes. It returns nil if the pod would preempt, or would wait in vain.
+func (r *rollout) place(pl *placement, nodes []*node, wait func() bool) *seat {
 	for {
-		nodes := []*node{home}
-		if home == nil {
-			nodes = pl.candidates()
+		if n := roomiest(nodes, pl.fits); n != nil {
+			return r.add(n, pl.pod)
 		}
-		if len(nodes) == 0 {
-			r.fail(pod, nodes, nil)
+		if slices.ContainsFunc(nodes, pl.preempts) || !wait() {
 			return nil
 		}
-		if n := roomiest(nodes, func(n *node) bool { return n.fits(pod) }); n != nil {
-			return r.add(n, pod)
-		}
-		closest := roomiest(nodes, func(n *node) bool { return r.preempts(n, pod) })
-		if closest == nil {
-			if release() {
-				continue
-			}
-			closest = roomiest(nodes, func(*node) bool { return true })
-		}
-		r.fail(pod, nodes, closest)
-		return r.add(closest, pod)
 	}
 }
 
-// fail notes a pod for which none of its candidates has room.
-func (r *rollout) fail(pod *Pod, candidates []*node, closest *node) {
-	switch {
-	case r.failed:
-	case !r.forced:
-		r.lacks = r.board.lacks(pod, candidates)
-	case closest == nil:
-		r.short = &Shortfall{Missing: pod.Requests}
-	default:
-		missing, own := pod.Requests.Beyond(closest.room()), closest.shareOf[r.Before.Namespace+"/"+r.Before.Name]
-		r.short = &Shortfall{Node: closest.Name, Missing: missing, Victims: r.victims(closest, pod), Relieved: closest.relieved > 0}
-		r.short.Largest = closest.largest(missing.CPU == 0, 3, func(s *share) tally {
-			if s == own {
-				return tally{}
-			}
-			return s.existing
-		})
-	}
+// force notes a pod that has no room. A forced trial puts it where it preempts or comes closest, if it has any node.
+func (r *rollout) force(pl *placement, nodes []*node, home *node) *seat {
+	first := !r.failed
 	r.failed = true
+	if !r.forced {
+		if first {
+			r.lacks = pl.lacks(nodes)
+		}
+		return nil
+	}
+	closest, victims := pl.preemption(nodes)
+	for _, p := range victims {
+		if !slices.Contains(r.victims, p) {
+			r.victims = append(r.victims, p)
+		}
+	}
+	if closest == nil {
+		closest = pl.closest(nodes)
+	}
+	if first {
+		r.short = r.shortfall(pl, nodes, home, closest)
+		r.short.Victims = victims
+	}
+	if closest == nil {
+		return nil
+	}
+	return r.add(closest, pl.pod)
 }
 
 func podsOf(seats []*seat) (pods []*Pod) {

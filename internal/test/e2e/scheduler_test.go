@@ -54,6 +54,8 @@ type draw struct {
 	certain bool
 	// critical gives the workload a priority that preempts.
 	critical bool
+	// victims are those of the last verdict.
+	victims []*fit.Pod
 }
 
 func (d *draw) pick(options ...string) string { return options[d.IntN(len(options))] }
@@ -127,14 +129,20 @@ func (d *draw) checkVerdict() string {
 			d.patchNode(node, d.pick(`{"spec": {"unschedulable": true}}`, `{"spec": {"taints": [{"key": "closed", "effect": "NoSchedule"}]}}`))
 		}
 	}
+	return d.rollTo(5 + 10*d.IntN(26))
+}
+
+// rollTo changes the workload's request, and checks that the scheduler does what the verdict says.
+func (d *draw) rollTo(millicores int) string {
 	d.awaitSchedulerCache()
-	cpu := fmt.Sprintf(`{"spec": {"template": {"spec": {"containers": [{"name": "app", "resources": {"requests": {"cpu": "%dm"}}}]}}}}`, 5+10*d.IntN(26))
+	cpu := fmt.Sprintf(`{"spec": {"template": {"spec": {"containers": [{"name": "app", "resources": {"requests": {"cpu": "%dm"}}}]}}}}`, millicores)
 	deployments := d.Client.AppsV1().Deployments("default")
 	planned, err := deployments.Patch(d.t.Context(), d.name, types.StrategicMergePatchType, []byte(cpu), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
 	must(d.t, err)
 	step := fit.Step{Before: d.workload(), After: d.workload(), Restarts: true}
 	step.After.Spec.Template = planned.Spec.Template
 	verdict := d.read().Try(step)
+	d.victims = verdict.Victims
 	if verdict.Short != nil && !d.certain {
 		return "may not fit"
 	}
@@ -160,16 +168,153 @@ func (d *draw) checkVerdict() string {
 		return "preempts"
 	}
 	d.until(d.name+" to be stuck", func() bool {
-		return slices.ContainsFunc(d.pods("default", "app="+d.name), func(pod corev1.Pod) bool { return isUnschedulable(&pod) && pod.Status.NominatedNodeName == "" })
+		pods := d.pods("default", "app="+d.name)
+		return !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil }) &&
+			slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return isUnschedulable(&pod) && pod.Status.NominatedNodeName == "" })
 	})
 	equal(d.t, d.name+": whether a pod was preempted", d.preempted(), false)
 	return "stays Pending"
 }
 
-// awaitSchedulerCache returns once the scheduler has seen every change to the nodes so far.
+// awaitSchedulerCache returns once the scheduler has seen every change to the nodes and pods so far.
 func (d *draw) awaitSchedulerCache() {
 	name := d.name + "-witness"
-	d.patchNode(d.nodes[0], `{"metadata": {"labels": {"witness": "`+name+`"}}}`)
+	// On a node of its own, it takes no pod slot that a verdict counts on.
+	if _, err := d.Client.CoreV1().Nodes().Get(d.t.Context(), "witness", metav1.GetOptions{}); err != nil {
+		d.AddNode("witness", "1", "1Gi")
+	}
+	d.patchNode("witness", `{"metadata": {"labels": {"witness": "`+name+`"}}}`)
 	d.Apply(fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {app: %[1]s}}, spec: {nodeSelector: {witness: %[1]s}, containers: [{name: app, image: app}]}}", name))
 	d.awaitApp(name, "placed", func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" })
+}
+
+// constraint is something besides CPU that a workload's pod and the bystanders contend for.
+// In each text, SEED stands for the seed's name and OTHER for the second namespace.
+type constraint struct {
+	name string
+	// own and theirs are fields of the workload's pod and of a bystander's, with the container's after a "|".
+	own, theirs string
+	// allocatable is a further resource of each node.
+	allocatable string
+	// elsewhere puts the bystanders in the second namespace, and first starts one before the workload.
+	elsewhere, first bool
+}
+
+func requiredTerm(kind, selector, more string) string {
+	return fmt.Sprintf("affinity: {%s: {requiredDuringSchedulingIgnoredDuringExecution: [{labelSelector: {matchLabels: {%s}}, %s}]}},", kind, selector, more)
+}
+
+func hardSpread(more string) string {
+	return "topologySpreadConstraints: [{maxSkew: 1, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {group: SEED}}, " + more + "}],"
+}
+
+func limited(resource string) string {
+	return "| resources: {requests: {cpu: 100m}, limits: {" + resource + "}}"
+}
+
+const (
+	byHost      = "topologyKey: kubernetes.io/hostname"
+	newRevision = ", matchLabelKeys: [pod-template-hash]"
+	port80      = "| ports: [{containerPort: 80, hostPort: 80}]"
+)
+
+var constraints = []constraint{
+	{name: "extended resource", own: limited("example.com/gpu: 1"), theirs: limited("example.com/gpu: 1"), allocatable: `"example.com/gpu": "2"`},
+	{name: "host port", own: port80, theirs: port80},
+	{name: "anti-affinity", own: requiredTerm("podAntiAffinity", "group: SEED", byHost)},
+	{name: "spread", own: hardSpread(byHost)},
+	{name: "their anti-affinity", theirs: requiredTerm("podAntiAffinity", "app: SEED", byHost+", namespaces: [default]"), elsewhere: true},
+	{name: "affinity", own: requiredTerm("podAffinity", "bystander: SEED", byHost) + limited("example.com/gpu: 1"), theirs: limited("example.com/gpu: 1"), allocatable: `"example.com/gpu": "2"`, first: true},
+	{name: "pod slots", allocatable: `"pods": "2"`},
+	{name: "ephemeral storage", own: limited("ephemeral-storage: 1Gi"), theirs: limited("ephemeral-storage: 1Gi"), allocatable: `"ephemeral-storage": "2Gi"`},
+	{name: "huge pages", own: limited("hugepages-2Mi: 4Mi"), theirs: limited("hugepages-2Mi: 2Mi"), allocatable: `"hugepages-2Mi": "8Mi"`},
+	{name: "overhead", own: limited("memory: 1Gi"), theirs: "runtimeClassName: heavy,"},
+	{name: "host network", own: "hostNetwork: true, | ports: [{containerPort: 80}]", theirs: "| ports: [{containerPort: 80, hostPort: 80, hostIP: 127.0.0.1}]"},
+	{name: "anti-affinity within a revision", own: requiredTerm("podAntiAffinity", "app: SEED", byHost+newRevision)},
+	{name: "anti-affinity to another namespace", own: requiredTerm("podAntiAffinity", "group: SEED", "topologyKey: zone, namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: OTHER}}"), elsewhere: true},
+	{name: "spread within a revision", own: hardSpread(byHost + newRevision)},
+	{name: "spread over zones that take the pod", own: hardSpread("topologyKey: zone, nodeTaintsPolicy: Honor")},
+}
+
+func TestVerdictsOnPortsAffinityAndOtherResourcesAgreeWithTheRealScheduler(t *testing.T) {
+	t.Parallel()
+	contendSeeds(t, 0, 6, "fits", "stays Pending")
+}
+
+func TestVerdictsOnEveryConstraintAgreeWithTheRealScheduler(t *testing.T) {
+	testbed.Full(t)
+	t.Parallel()
+	contendSeeds(t, 6, 6+4*len(constraints), "fits", "preempts", "stays Pending")
+}
+
+// contendSeeds plays a range of seeds, which must give each of the verdicts.
+func contendSeeds(t *testing.T, from, to int, verdicts ...string) {
+	s := &server{t: t, Cluster: testbed.NewCluster(t)}
+	api, err := kube.Connect(t.Context(), s.Kubeconfig)
+	must(t, err)
+	preempted, other := watchPreemption(t, s.Cluster), s.newNamespace("other")
+	s.Apply("{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: heavy}, handler: heavy, overhead: {podFixed: {memory: 600Mi}}}")
+	seen := map[string]int{}
+	for seed := from; seed < to; seed++ {
+		d := &draw{server: s, api: api, Rand: rand.New(rand.NewPCG(uint64(seed), 5)), name: fmt.Sprintf("seed%d", seed), critical: seed%2 == 0}
+		d.preempted = func() bool { return strings.Contains(preempted(), d.name+"-") }
+		c := constraints[seed%len(constraints)]
+		d.contend(c, other)
+		verdict := d.rollTo(50)
+		t.Logf("%s, %s: %s %v", d.name, c.name, verdict, d.victims)
+		seen[verdict]++
+		// With several nodes the scheduler may choose among equals.
+		if verdict == "preempts" && len(d.nodes) == 1 {
+			d.until(fmt.Sprint(d.name, " to preempt ", d.victims), func() bool {
+				return !slices.ContainsFunc(d.victims, func(p *fit.Pod) bool { return !strings.Contains(preempted(), p.Name) })
+			})
+		}
+	}
+	for _, kind := range verdicts {
+		if seen[kind] == 0 {
+			t.Errorf("no seed gave the verdict %q", kind)
+		}
+	}
+}
+
+// contend starts the workload on one node, and then adds nodes, cordons and bystanders at random.
+func (d *draw) contend(c constraint, other string) {
+	spec := func(fields string, critical bool) string {
+		pod, container, _ := strings.Cut(strings.NewReplacer("SEED", d.name, "OTHER", other).Replace(fields), "|")
+		return fmt.Sprintf("%s priorityClassName: %q, terminationGracePeriodSeconds: 1, containers: [{name: app, image: app, %s}]",
+			pod, map[bool]string{true: "system-cluster-critical"}[critical], container)
+	}
+	addNode := func() string {
+		node := fmt.Sprintf("%s-node%d", d.name, len(d.nodes))
+		d.nodes = append(d.nodes, node)
+		d.AddNode(node, "2", "2Gi")
+		d.patchNode(node, fmt.Sprintf(`{"metadata": {"labels": {"seed": %q, "zone": "%[1]s-%d"}}}`, d.name, d.IntN(2)))
+		d.patchNode(node, fmt.Sprintf(`{"status": {"capacity": {%s}, "allocatable": {%[1]s}}}`, c.allocatable), "status")
+		return node
+	}
+	addBystander := func(node string) {
+		d.Apply(fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {name: %s-bystander, namespace: %s, labels: {group: %s, bystander: %[3]s}}, spec: {nodeName: %[1]s, %[4]s}}",
+			node, map[bool]string{false: "default", true: other}[c.elsewhere], d.name, spec(c.theirs, d.IntN(5) == 0)))
+	}
+	if addNode(); c.first {
+		addBystander(d.nodes[0])
+	}
+	const gap = "{rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}"
+	const surge = "{rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}"
+	strategy := d.pick(surge, surge, surge, gap, "{type: Recreate}")
+	d.certain = !d.critical || strategy != gap
+	d.Apply(fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: %s}, spec: {strategy: %s, selector: {matchLabels: {app: %[1]s}},
+  template: {metadata: {labels: {app: %[1]s, group: %[1]s}}, spec: {nodeSelector: {seed: %[1]s}, %[3]s}}}}`, d.name, strategy, spec(c.own, d.critical)))
+	d.until(d.name+" to start", func() bool { return d.workload().Settled() })
+	for range d.IntN(3) {
+		if node := addNode(); d.IntN(2) == 0 {
+			d.patchNode(node, `{"spec": {"unschedulable": true, "taints": [{"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}]}}`)
+		}
+	}
+	for i, node := range d.nodes {
+		// A kubelet admits no second pod with the same host port, and the scheduler does not expect one.
+		if d.IntN(4) > 0 && (i > 0 || !c.first && !strings.Contains(c.theirs, "hostPort")) {
+			addBystander(node)
+		}
+	}
 }

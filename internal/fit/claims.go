@@ -1,0 +1,173 @@
+package fit
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+)
+
+// claims are what a pod takes of a node besides CPU and memory. No resize changes them.
+type claims struct {
+	// others are its ephemeral storage, huge pages and extended resources.
+	others []other
+	ports  []hostPort
+}
+
+type other struct {
+	name   corev1.ResourceName
+	amount int64
+}
+
+type port struct {
+	protocol corev1.Protocol
+	number   int32
+}
+
+type hostPort struct {
+	port
+	address string
+}
+
+const everyAddress = "0.0.0.0"
+
+func claimsOf(pod *corev1.Pod, requests corev1.ResourceList) (c claims) {
+	for name, q := range requests {
+		if name != corev1.ResourceCPU && name != corev1.ResourceMemory && !q.IsZero() {
+			c.others = append(c.others, other{name, q.Value()})
+		}
+	}
+	slices.SortFunc(c.others, func(a, b other) int { return cmp.Compare(a.name, b.name) })
+	listen := func(container *corev1.Container) {
+		for _, p := range container.Ports {
+			// The API fills this in for a pod, but not for a template.
+			if pod.Spec.HostNetwork {
+				p.HostPort = cmp.Or(p.HostPort, p.ContainerPort)
+			}
+			if p.HostPort > 0 {
+				c.ports = append(c.ports, hostPort{port{cmp.Or(p.Protocol, corev1.ProtocolTCP), p.HostPort}, cmp.Or(p.HostIP, everyAddress)})
+			}
+		}
+	}
+	for i := range pod.Spec.InitContainers {
+		if init := &pod.Spec.InitContainers[i]; init.RestartPolicy != nil && *init.RestartPolicy == corev1.ContainerRestartPolicyAlways {
+			listen(init)
+		}
+	}
+	for i := range pod.Spec.Containers {
+		listen(&pod.Spec.Containers[i])
+	}
+	return c
+}
+
+func (c *claims) amount(name corev1.ResourceName) int64 {
+	if i := slices.IndexFunc(c.others, func(o other) bool { return o.name == name }); i >= 0 {
+		return c.others[i].amount
+	}
+	return 0
+}
+
+func (c *claims) holds(want hostPort) bool {
+	return slices.ContainsFunc(c.ports, func(has hostPort) bool {
+		return has.port == want.port && (has.address == want.address || has.address == everyAddress || want.address == everyAddress)
+	})
+}
+
+// claimed is the sum of the claims on a node.
+type claimed struct {
+	// others has each resource's sum by priority.
+	others map[corev1.ResourceName]map[int32]int64
+	ports  map[port][]*seat
+}
+
+func (c *claimed) count(s *seat, sign int32) {
+	for _, o := range s.others {
+		if c.others[o.name] == nil {
+			c.others[o.name] = map[int32]int64{}
+		}
+		c.others[o.name][s.priority()] += int64(sign) * o.amount
+	}
+	for _, p := range s.ports {
+		if sign > 0 {
+			c.ports[p.port] = append(c.ports[p.port], s)
+		} else {
+			c.ports[p.port] = slices.DeleteFunc(c.ports[p.port], func(holder *seat) bool { return holder == s })
+		}
+	}
+}
+
+// Cause is a kind of reason, other than CPU and memory, for which a node does not take a pod.
+type Cause int
+
+// The causes. Only those up to Resource are a lack of room.
+const (
+	NoCause Cause = iota
+	Slot
+	Resource
+	HostPort
+	AntiAffinity
+	Affinity
+	Spread
+	// NoTopology is a node without the label that a spread constraint or an affinity term goes by.
+	NoTopology
+	// Volume is a pod whose volume claim keeps it on a node that takes it no longer.
+	Volume
+)
+
+// Conflict is why a node does not take a pod, CPU and memory aside. Its zero value is none.
+type Conflict struct {
+	Cause Cause
+	// Subject is the resource, the port or the topology key.
+	Subject string
+	// Missing is how much of a Resource is lacking.
+	Missing int64
+	// With is the pod in the way, if there is one.
+	With *Pod
+}
+
+// Quantity is Missing as a manifest would have it.
+func (c Conflict) Quantity() *resource.Quantity {
+	if c.Missing%(1<<20) == 0 {
+		return resource.NewQuantity(c.Missing, resource.BinarySI)
+	}
+	return resource.NewQuantity(c.Missing, resource.DecimalSI)
+}
+
+// everyPod is the priority from which all pods count.
+const everyPod = math.MinInt32
+
+// conflict checks a pod's claims and its slot against the node's pods and the
+// rivals. Only those of at least the given priority count.
+func (n *node) conflict(p *Pod, rivals []*seat, from int32) Conflict {
+	for _, want := range p.ports {
+		for _, s := range slices.Concat(n.claimed.ports[want.port], rivals) {
+			if s.priority() >= from && s.holds(want) {
+				return Conflict{Cause: HostPort, Subject: fmt.Sprintf("%d/%s", want.number, want.protocol), With: s.Pod}
+			}
+		}
+	}
+	for _, want := range p.others {
+		allocatable := n.Status.Allocatable[want.name]
+		free := allocatable.Value()
+		for priority, amount := range n.claimed.others[want.name] {
+			if priority >= from {
+				free -= amount
+			}
+		}
+		for _, s := range rivals {
+			if s.priority() >= from {
+				free -= s.amount(want.name)
+			}
+		}
+		if want.amount > free {
+			return Conflict{Cause: Resource, Subject: string(want.name), Missing: want.amount - free}
+		}
+	}
+	if n.pods+int64(len(rivals)) >= n.slots && n.pods-n.below(from).pods+int64(len(rivals)-len(outranked(rivals, from))) >= n.slots {
+		return Conflict{Cause: Slot}
+	}
+	return Conflict{}
+}

@@ -1,0 +1,42 @@
+package e2e
+
+import "testing"
+
+func TestRolloutThatAPortARuleOrADeviceBlocksIsRefusedBeforeAnyWrite(t *testing.T) {
+	s := newServer(t)
+	preempted := watchPreemption(t, s.Cluster)
+	s.Kubectl("patch", "node", "node1", "--subresource=status", "-p", `{"status": {"capacity": {"example.com/gpu": "2"}, "allocatable": {"example.com/gpu": "2"}}}`)
+	const gpu = "containers: [{name: app, image: app, resources: {requests: {cpu: 100m}, limits: {example.com/gpu: 1}}}]"
+	apps := map[string]string{
+		"trainer": gpu,
+		"driver":  "priorityClassName: system-cluster-critical, " + gpu,
+		"ingress": "containers: [{name: app, image: app, ports: [{containerPort: 80, hostPort: 80}], resources: {requests: {cpu: 100m}}}]",
+		"loner":   requiredTerm("podAntiAffinity", "app: loner", byHost) + cpuContainers("100m"),
+	}
+	for name, spec := range apps {
+		s.launch(name, spec)
+	}
+	for name := range apps {
+		s.awaitApp(name, "running", isRunning)
+	}
+	s.AddNode("node2", "2", "2Gi")
+	s.Kubectl("cordon", "node2")
+
+	writes := s.writes()
+	for budget, says := range map[string][]string{
+		"workloads: {default/driver: {requests: {cpu: 10m}}}":  {"would evict", "default/trainer", "short of 1 example.com/gpu", "Recreate"},
+		"workloads: {default/ingress: {requests: {cpu: 10m}}}": {"host port 80/TCP", "default/ingress-", "maxSurge 0"},
+		"workloads: {default/loner: {requests: {cpu: 10m}}}":   {"anti-affinity", "default/loner-", "maxSurge 0"},
+		"addons: {coredns: {replicas: 2}}":                     {"spread constraint", "uncordon or untaint node2", "fewer replicas"},
+	} {
+		s.budget(budget)
+		s.run(1, "apply").says(says...)
+	}
+	equal(t, "writes of refused applies", s.writes(), writes)
+
+	s.Kubectl("patch", "deployment", "ingress", "-p", `{"spec": {"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}}`)
+	s.budget("workloads: {default/ingress: {requests: {cpu: 10m}}}")
+	s.run(0, "apply")
+	s.run(0, "revert")
+	equal(t, "preempted", preempted(), "")
+}
