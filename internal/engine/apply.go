@@ -58,6 +58,7 @@ func (e *Engine) Apply(ctx context.Context, request Request, run Run) (*plan.Out
 	if err := refuse(p, request, run); err != nil {
 		return outcome, err
 	}
+	defer e.guardRestart(ctx, run)
 	batches := p.Batches()
 	for i, batch := range batches {
 		run := run

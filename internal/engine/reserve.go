@@ -20,25 +20,26 @@ func reserveLast(p *plan.Plan) {
 	}
 	c := p.Changes[i]
 	p.Changes = append(slices.Delete(p.Changes, i, i+1), c)
-	if !c.Reserve.Written {
+	if !c.Reserve.Written && !withdraws(c) {
 		p.Forecast.Tight = true
 		c.Refuse(shortfall(p.Forecast.Reserving(c.Reserve)))
-	} else if short := p.Forecast.Cluster.Reserving(c.Reserve); short != nil {
-		c.Warnings = append(c.Warnings, shortfall(short))
 	}
 }
+
+// withdraws reports whether a reservation's next write takes its drop-in away for a time.
+func withdraws(c *plan.Change) bool { return c.Next != nil && c.Next.Purpose == plan.Follow }
 
 func overReserved(short *fit.Shortfall, advice string) error {
 	lack, after := units.Lack(short.Missing.CPU, short.Missing.Memory), short.Reserve.After
 	if short.Reserve.Written {
-		return hint.With(fmt.Errorf("a restart of k3s would kill pods: those on %s request %s more than it will then have", short.Node, lack),
-			"before any restart, "+advice+"; or run k3s-budget revert reserved")
+		return hint.With(fmt.Errorf("the reservation's drop-in is taken away until it fits, as the pods of %s request %s more than it would leave", short.Node, lack),
+			"to keep it, "+advice)
 	}
 	return hint.With(fmt.Errorf("%s would have %s and %s left for pods, which is %s too little for those that it runs, with room to roll an addon",
 		short.Node, units.CPU(after.CPU), units.Memory(after.Memory), lack), "reserve less, or "+advice)
 }
 
-// mindRestart warns of a plan that would outgrow a reservation which is written, and not yet in force.
+// mindRestart says beforehand that a plan outgrows a reservation which is written, and not yet in force.
 func (e *Engine) mindRestart(ctx context.Context, p *plan.Plan) error {
 	if cpu, memory := p.Net(); cpu <= 0 && memory <= 0 || e.Host == nil {
 		return nil
@@ -59,15 +60,33 @@ func (e *Engine) reservation(ctx context.Context, p *plan.Plan) (*fit.Reserve, e
 			return c.Reserve, nil
 		}
 	}
-	for name, held := range e.heldOnDisk() {
-		if _, isWorkload := budget.AddressOf(name); !isWorkload {
-			target := plan.Target{Name: name}
-			c, err := e.routes.For(target).Inspect(ctx, plan.Goal{Target: target, Entry: held, Previous: held})
-			if err != nil {
-				return nil, away(err)
-			}
-			return c.Reserve, nil
+	c, err := e.inspectHeld(ctx)
+	if c == nil {
+		return nil, err
+	}
+	return c.Reserve, nil
+}
+
+// inspectHeld looks at the reservation on disk as the agent would. It returns nil if there is none.
+func (e *Engine) inspectHeld(ctx context.Context) (*plan.Change, error) {
+	held, target := e.heldOnDisk()[budget.Reserved], plan.Target{Name: budget.Reserved}
+	if held == nil {
+		return nil, nil
+	}
+	c, err := e.routes.For(target).Inspect(ctx, plan.Goal{Target: target, Entry: held, Previous: held})
+	return c, away(err)
+}
+
+// guardRestart takes away a drop-in that a run has outgrown, since there may be no agent to do it.
+func (e *Engine) guardRestart(ctx context.Context, run Run) {
+	c, err := e.inspectHeld(ctx)
+	if c != nil && withdraws(c) {
+		var step *Step
+		if step, err = e.Step(ctx, budget.Reserved, StepOptions{Actor: Operator}); err == nil {
+			tell(budget.Reserved, step, run)
 		}
 	}
-	return nil, nil
+	if err != nil && ctx.Err() == nil {
+		run.Warn(fmt.Errorf("%s: %w", budget.Reserved, err))
+	}
 }

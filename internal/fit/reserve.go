@@ -8,6 +8,22 @@ type Reserve struct {
 	Written bool
 }
 
+// Shrinks reports whether the node will have less of anything.
+func (r *Reserve) Shrinks() bool { return r.After.CPU < r.Now.CPU || r.After.Memory < r.Now.Memory }
+
+// Overuse returns by how much the memory that the pods use is too much, as
+// allocatable is also the hard limit of them all. A reservation that is yet to
+// be written must leave them a tenth more.
+func (r *Reserve) Overuse(used int64) int64 {
+	if r.After.Memory >= r.Now.Memory {
+		return 0
+	}
+	if !r.Written {
+		used += used / 10
+	}
+	return max(0, used-r.After.Memory)
+}
+
 // Surges reports whether the pod's rollout adds a second pod that would preempt, as an addon's does.
 func (p *Pod) Surges() bool {
 	kind, _ := p.Owner()

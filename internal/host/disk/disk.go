@@ -59,17 +59,36 @@ func Sum(data []byte) string {
 	return hex.EncodeToString(sum[:])
 }
 
+// Modes are those of a file that is written, and of its folder if that has to be made. The umask has no say.
+type Modes struct{ File, Dir fs.FileMode }
+
+// Private is for the owner alone, and Public for all to read.
+var Private, Public = Modes{0o600, 0o700}, Modes{0o644, 0o755}
+
 // Write replaces the file at path and gives it the modification time. It makes
 // the file's own folder if need be, but no folder above that.
 func Write(path string, data []byte, modified time.Time) error {
-	return WriteAfter(path, data, modified, func() error { return nil })
+	return Private.Write(path, data, modified)
+}
+
+// Write is the package's Write, with these modes.
+func (m Modes) Write(path string, data []byte, modified time.Time) error {
+	return m.writeAfter(path, data, modified, func() error { return nil })
 }
 
 // WriteAfter is Write with a step that must come before the file appears. The
 // step runs once the data has its space, so a full disk stops both.
 func WriteAfter(path string, data []byte, modified time.Time, first func() error) error {
+	return Private.writeAfter(path, data, modified, first)
+}
+
+func (m Modes) writeAfter(path string, data []byte, modified time.Time, first func() error) error {
 	dir := filepath.Dir(path)
-	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+	err := os.Mkdir(dir, m.Dir)
+	if err == nil {
+		err = os.Chmod(dir, m.Dir)
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	if err := Sweep(path); err != nil {
@@ -77,7 +96,7 @@ func WriteAfter(path string, data []byte, modified time.Time, first func() error
 	}
 	// The temporary file's name starts with a dot, so k3s ignores it. It must
 	// be beside its target, as a rename cannot leave a systemd bind mount.
-	temp, err := renameio.NewPendingFile(path, renameio.WithTempDir(dir), renameio.WithPermissions(0o600))
+	temp, err := renameio.NewPendingFile(path, renameio.WithTempDir(dir), renameio.WithStaticPermissions(m.File))
 	if err != nil {
 		return plain(path, err)
 	}

@@ -38,7 +38,7 @@ func Dir(host *k3s.Host) string { return filepath.Join(host.DataDir, "agent", "e
 // readDropIn returns the file that is there or, failing one, where it would go. node may be nil.
 func readDropIn(host *k3s.Host, node *corev1.Node) (dropIn, error) {
 	var both []dropIn
-	for i, path := range []string{filepath.Join(Dir(host), stem+".conf"), filepath.Join(host.Config+".d", stem+".yaml")} {
+	for i, path := range []string{filepath.Join(Dir(host), stem+".conf"), flagsPath(host)} {
 		file, err := disk.Read(path)
 		if err != nil {
 			return dropIn{}, err
@@ -64,6 +64,13 @@ func readDropIn(host *k3s.Host, node *corev1.Node) (dropIn, error) {
 func predatesDropIns(node *corev1.Node) bool {
 	v, err := version.ParseGeneric(node.Status.NodeInfo.KubeletVersion)
 	return err == nil && v.LessThan(version.MajorMinor(1, 32))
+}
+
+func (d dropIn) modes() disk.Modes {
+	if d.flags {
+		return disk.Public
+	}
+	return disk.Private
 }
 
 // text is the file that carries an entry. The kubelet merges its drop-ins key

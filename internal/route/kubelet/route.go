@@ -4,6 +4,7 @@ package kubelet
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,6 +37,7 @@ type look struct {
 	// node is nil while the cluster is away.
 	node   *corev1.Node
 	dropIn dropIn
+	theirs *userSettings
 	// next is what the kubelet would start with now, and target the same at the goal.
 	next, target reservations
 }
@@ -53,7 +55,10 @@ func (r Route) Inspect(ctx context.Context, goal plan.Goal) (*plan.Change, error
 			return nil, err
 		}
 	}
-	l.Refuse(l.decide(ctx))
+	// Modes are ours to mend only where there has been a reservation.
+	if path := flagsPath(r.Host); !l.Refuse(l.decide(ctx)) && l.Next == nil && l.Writable() && !goal.FirstSeen && len(wrongModes(path)) > 0 {
+		l.Next = &plan.Action{Purpose: plan.Tidy, Do: func(context.Context) error { return mendModes(path) }}
+	}
 	return l.Change, nil
 }
 
@@ -62,29 +67,26 @@ func (l *look) decide(ctx context.Context) (err error) {
 	if l.dropIn, err = readDropIn(l.Host, l.node); err != nil {
 		return err
 	}
-	theirs, err := readUserSettings(l.Host, l.dropIn)
-	if err != nil {
+	if l.theirs, err = readUserSettings(l.Host, l.dropIn); err != nil {
 		return err
 	}
+	theirs, entry := l.theirs, l.Goal.Entry
 	l.compare(theirs.reservations)
-	var text []byte
-	entry := l.Goal.Entry
-	if entry != nil {
-		for _, field := range entry.Values.Fields() {
-			if setting, beaten := theirs.beats[field]; beaten {
-				return hint.With(fmt.Errorf("%s: %s would override it", entry.Place(field), setting), "remove that setting, or take this one out of the budget")
-			}
-		}
-		if text, err = l.dropIn.text(entry, theirs.reservations); err != nil {
+	if why := l.harm(theirs.reservations, l.next); why != nil && entry != nil && !l.Goal.InProgress && l.harm(l.next, theirs.reservations) == nil {
+		l.withdraw(why)
+		return nil
+	}
+	refusal := l.aim()
+	if l.node != nil && (refusal == nil || l.dropIn.Exists) {
+		// Whatever stands against the goal, the file that is there must be safe to start with.
+		if err := l.weigh(ctx); refusal == nil || l.withdraws() || kube.Unanswered(err) {
 			return err
 		}
-	}
-	if !bytes.Equal(text, l.dropIn.Data) {
-		l.write(text)
+		l.Reserve = nil
 	}
 	switch {
-	case l.node != nil:
-		return l.weigh(ctx)
+	case refusal != nil:
+		return refusal
 	case entry == nil || l.Next == nil:
 	case l.API == nil:
 		l.Set(plan.Manual, hint.With(errors.New("without the cluster, nothing shows that the node's pods would still fit"), "run this again with k3s up"))
@@ -92,6 +94,36 @@ func (l *look) decide(ctx context.Context) (err error) {
 		return hint.With(fmt.Errorf("%w: the cluster has no node %q", plan.ErrNotYet, l.Host.Node), "a server that runs with --disable-agent has nothing to reserve")
 	}
 	return nil
+}
+
+// aim plans the write that reaches the goal, unless the operator's settings stand against that.
+func (l *look) aim() (err error) {
+	if err := cmp.Or(l.harm(l.next, l.target), l.harm(l.theirs.reservations, l.target)); err != nil {
+		return err
+	}
+	var text []byte
+	if entry := l.Goal.Entry; entry != nil {
+		for _, field := range entry.Values.Fields() {
+			if setting, beaten := l.theirs.beats[field]; beaten {
+				return hint.With(fmt.Errorf("%s: %s would override it", entry.Place(field), setting), "remove that setting, or take this one out of the budget")
+			}
+		}
+		if text, err = l.dropIn.text(entry, l.theirs.reservations); err != nil {
+			return err
+		}
+	}
+	if !bytes.Equal(text, l.dropIn.Data) {
+		l.write(text)
+	}
+	return nil
+}
+
+func (l *look) harm(from, to reservations) error {
+	var capacity int64
+	if l.node != nil {
+		capacity = l.node.Status.Capacity.Memory().Value()
+	}
+	return l.theirs.harm(from, to, capacity)
 }
 
 func (l *look) compare(theirs reservations) {
@@ -113,7 +145,7 @@ func (l *look) compare(theirs reservations) {
 func (l *look) write(text []byte) {
 	path := l.dropIn.Path
 	l.Files = []plan.File{{Path: path, Old: l.dropIn.Data, New: text}}
-	l.Next = &plan.Action{Done: "wrote " + path, Do: func(context.Context) error { return disk.Write(path, text, time.Now()) }}
+	l.Next = &plan.Action{Done: "wrote " + path, Do: func(context.Context) error { return l.dropIn.modes().Write(path, text, time.Now()) }}
 	if text == nil {
 		l.Next = &plan.Action{Done: "removed " + path, Do: func(context.Context) error { return disk.Remove(path) }}
 	}
@@ -134,8 +166,10 @@ func (l *look) weigh(ctx context.Context) error {
 	if room.Minus(l.next.total()) != allocatable && l.Next == nil {
 		l.Set(plan.RestartNeeded, hint.With(errors.New("restart needed: the kubelet still runs with an earlier reservation"), "check k3s-budget status, and then restart k3s"))
 	}
-	if l.Goal.Entry == nil || l.Next == nil {
-		return nil
+	writes := l.Goal.Entry != nil && l.Next != nil
+	unfit := l.guard(ctx, room, writes)
+	if !writes || l.withdraws() {
+		return unfit
 	}
 	if total := l.target.total(); after.CPU <= 0 || after.Memory <= 0 {
 		l.Reserve = nil
@@ -145,7 +179,7 @@ func (l *look) weigh(ctx context.Context) error {
 	if l.Goal.Relief {
 		return hint.With(errors.New("relief is on, so the node is fuller than it looks"), "end it first: k3s-budget relief off")
 	}
-	return nil
+	return unfit
 }
 
 // withheld is the part of the gap between capacity and allocatable that no

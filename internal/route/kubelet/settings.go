@@ -1,6 +1,7 @@
 package kubelet
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -86,6 +87,9 @@ type userSettings struct {
 	beats map[budget.Field]string
 	// flagged holds the shares that a flag has set.
 	flagged map[string]bool
+	// pinsCPUs says that whole CPUs are reserved by number.
+	pinsCPUs bool
+	policies
 }
 
 func (t *userSettings) outrank(setting string, wins func(share string, name corev1.ResourceName) bool) {
@@ -103,7 +107,7 @@ const mainCopy = "10-cli-config.conf"
 
 // readUserSettings follows the kubelet: its main file, its drop-ins in name order, and then its flags.
 func readUserSettings(host *k3s.Host, ours dropIn) (*userSettings, error) {
-	t := &userSettings{reservations{}, map[budget.Field]string{}, map[string]bool{}}
+	t := &userSettings{reservations: reservations{}, beats: map[budget.Field]string{}, flagged: map[string]bool{}}
 	copied := host.KubeletConfig != "" && !strings.HasPrefix(host.KubeletConfig, Dir(host))
 	if copied {
 		if err := t.addFile(host.KubeletConfig, false); err != nil {
@@ -136,13 +140,16 @@ func (t *userSettings) addFile(path string, later bool) error {
 		return err
 	}
 	var c config
-	if err := yaml.Unmarshal(file.Data, &c); err != nil {
+	var policy policyConfig
+	if err := cmp.Or(yaml.Unmarshal(file.Data, &c), yaml.Unmarshal(file.Data, &policy)); err != nil {
 		return hint.With(fmt.Errorf("%s is not a kubelet configuration: %w", path, err), "mend or remove it: the kubelet cannot start with it either")
 	}
 	if t.reservations = t.with(c.reservations()); later {
 		t.outrank(path, func(share string, name corev1.ResourceName) bool { return c.reservations()[share][name] != "" })
 	}
+	t.policies.addFile(path, policy)
 	if c.CPUs != "" {
+		t.pinsCPUs = true
 		t.outrank("reservedSystemCPUs in "+path, anyCPU)
 	}
 	return nil
@@ -156,7 +163,9 @@ func (t *userSettings) addFlag(arg k3s.Setting, oursIsFlag, later bool) {
 	flag = strings.Trim(flag, "-+")
 	setting := "kubelet-arg " + flag + " in " + arg.Where
 	share, _ := strings.CutSuffix(flag, "-reserved")
+	t.policies.addFlag(flag, list, setting)
 	if flag == "reserved-cpus" {
+		t.pinsCPUs = true
 		t.outrank(setting, anyCPU)
 	}
 	if share == flag || share != kubeShare && share != systemShare {

@@ -44,6 +44,8 @@ func TestAReservationWaitsForRoomAndKillsNoPod(t *testing.T) {
 	const reserved = "reserved: {kube: {cpu: 600m, memory: 1536Mi}, system: {cpu: 300m, memory: 1Gi}}\n"
 	s.budget(reserved)
 	s.run(1, "apply", "--allow-eviction").says("200m CPU too little", "default/big")
+	s.budget(fmt.Sprintf("reserved: {kube: {memory: %d}}", memory-1<<20))
+	s.until("the kubelet to report what the pods use", func() bool { return strings.Contains(s.run(1, "diff").text(), "would be the hard limit of them all") })
 	s.budget(fmt.Sprintf("reserved: {kube: {memory: %d}}", memory))
 	s.run(1, "apply").says("would leave nothing of node1")
 
@@ -63,7 +65,7 @@ func TestAReservationWaitsForRoomAndKillsNoPod(t *testing.T) {
 
 	more := filepath.Join(t.TempDir(), "more.yaml")
 	must(t, os.WriteFile(more, []byte("workloads: {default/web: {requests: {cpu: 400m}}}"), 0o600))
-	s.run(0, "diff", "-f", more).says("after this change, a restart of k3s would kill pods")
+	s.run(0, "diff", "-f", more).says("after this change, the reservation's drop-in is taken away until it fits")
 	s.Kubectl("scale", "deployment/web", "--replicas=3")
 	s.until("status to see a full node", func() bool { return strings.Contains(s.run(0, "status").text(), "would kill pods") })
 	s.Kubectl("scale", "deployment/web", "--replicas=1")

@@ -1,0 +1,138 @@
+package kubelet
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/kube/units"
+)
+
+// policyConfig is the part of a KubeletConfiguration that depends on what is reserved.
+type policyConfig struct {
+	MemoryManagerPolicy    string
+	CPUManagerPolicy       string
+	ReservedMemory         []struct{ Limits corev1.ResourceList }
+	EvictionHard           map[string]string
+	EnforceNodeAllocatable []string
+}
+
+// policies are the operator's settings with which a reservation can stop the kubelet, or cap k3s.
+type policies struct {
+	// staticMemory and staticCPU name the setting that makes that manager static, if one does.
+	staticMemory, staticCPU string
+	// numaMemory is the sum of reservedMemory, and threshold that of hard eviction for memory.
+	numaMemory int64
+	threshold  string
+	// enforced is enforceNodeAllocatable, and enforcedBy the setting that it comes from.
+	enforced   []string
+	enforcedBy string
+	// flagSeen holds the flags that have discarded what files say. Repeats of them add up.
+	flagSeen []string
+}
+
+const memorySignal = "memory.available"
+
+func ifStatic(policy, setting string) string {
+	if strings.EqualFold(policy, "static") {
+		return setting
+	}
+	return ""
+}
+
+func (p *policies) addFile(path string, c policyConfig) {
+	if c.MemoryManagerPolicy != "" {
+		p.staticMemory = ifStatic(c.MemoryManagerPolicy, "memoryManagerPolicy in "+path)
+	}
+	if c.CPUManagerPolicy != "" {
+		p.staticCPU = ifStatic(c.CPUManagerPolicy, "cpuManagerPolicy in "+path)
+	}
+	if c.ReservedMemory != nil {
+		p.numaMemory = 0
+		for _, numa := range c.ReservedMemory {
+			p.numaMemory += numa.Limits.Memory().Value()
+		}
+	}
+	if threshold, ok := c.EvictionHard[memorySignal]; ok {
+		p.threshold = threshold
+	}
+	if c.EnforceNodeAllocatable != nil {
+		p.enforced, p.enforcedBy = c.EnforceNodeAllocatable, "enforceNodeAllocatable in "+path
+	}
+}
+
+func (p *policies) addFlag(flag, value, setting string) {
+	first := !slices.Contains(p.flagSeen, flag)
+	p.flagSeen = append(p.flagSeen, flag)
+	items := strings.FieldsFunc(value, func(r rune) bool { return strings.ContainsRune(",;: ", r) })
+	switch flag {
+	case "memory-manager-policy":
+		p.staticMemory = ifStatic(value, setting)
+	case "cpu-manager-policy":
+		p.staticCPU = ifStatic(value, setting)
+	case "reserved-memory":
+		if first {
+			p.numaMemory = 0
+		}
+		for _, item := range items {
+			if amount, ok := strings.CutPrefix(item, "memory="); ok {
+				p.numaMemory += bytesOf(amount, 0)
+			}
+		}
+	case "eviction-hard":
+		if first {
+			p.threshold = ""
+		}
+		for _, item := range items {
+			if amount, ok := strings.CutPrefix(item, memorySignal+"<"); ok {
+				p.threshold = amount
+			}
+		}
+	case "enforce-node-allocatable":
+		if first {
+			p.enforced = nil
+		}
+		p.enforced, p.enforcedBy = append(p.enforced, items...), setting
+	}
+}
+
+// bytesOf reads a quantity, or a percentage of capacity with the kubelet's own rounding.
+func bytesOf(text string, capacity int64) int64 {
+	number, percent := strings.CutSuffix(text, "%")
+	q, err := resource.ParseQuantity(number)
+	switch {
+	case err != nil, text == "100%": // That turns a threshold off.
+		return 0
+	case percent:
+		return int64(float64(capacity) * float64(float32(q.AsApproximateFloat64())/100))
+	}
+	return q.Value()
+}
+
+// harm says why the kubelet must not start with to in the place of from, or returns nil.
+// capacity is the node's memory, or 0 if that is not known.
+func (t *userSettings) harm(from, to reservations, capacity int64) error {
+	for _, field := range fields {
+		share, name := field.Key.Resource()
+		enforced := slices.Contains(t.enforced, share+"-reserved") || name == corev1.ResourceCPU && slices.Contains(t.enforced, share+"-reserved-compressible")
+		if enforced && !to.value(field).Equal(t.value(field)) {
+			return hint.With(fmt.Errorf("%s would turn %s into a limit on the host's own processes, such as k3s", t.enforcedBy, field),
+				"enforce it for pods alone, or take "+share+" out of the budget")
+		}
+	}
+	was, will, own := from.total(), to.total(), t.total()
+	needed := func(reserved int64) int64 { return reserved + bytesOf(t.threshold, capacity) }
+	// Going back to the operator's own figure harms only if reservedMemory has been set to match ours.
+	if t.staticMemory != "" && will.Memory != was.Memory && needed(will.Memory) != t.numaMemory && (will.Memory != own.Memory || needed(was.Memory) == t.numaMemory) {
+		return hint.With(fmt.Errorf("the kubelet would not start: %s is Static, so reservedMemory must add up to %s, and it is %s",
+			t.staticMemory, units.Memory(needed(will.Memory)), units.Memory(t.numaMemory)), "set reservedMemory to that first, or leave the reserved memory as it is")
+	}
+	if t.staticCPU != "" && !t.pinsCPUs && will.CPU == 0 && was.CPU > 0 {
+		return hint.With(fmt.Errorf("the kubelet would not start: %s is static, which needs some CPU reserved", t.staticCPU), "reserve some in a setting of your own first")
+	}
+	return nil
+}
