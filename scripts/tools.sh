@@ -19,6 +19,7 @@ if [[ ${1:-} == --bin ]]; then
   echo "$cache/bin"
   exit
 fi
+scripts=$(cd "$(dirname "$0")" && pwd)
 only=" $* "
 known=" "
 left_out=0
@@ -60,6 +61,12 @@ gomodule() {
   GOBIN=$1 CGO_ENABLED=0 GOOS='' GOARCH='' go install "$2"
 }
 
+# ownmodule DIR NAME CHECKSUM builds the module in scripts/NAME, with cgo.
+ownmodule() {
+  command -v "$(go env CC)" >/dev/null || { echo "no C compiler is installed"; return 1; }
+  CGO_ENABLED=1 GOOS='' GOARCH='' GOWORK=off go build -C "$scripts/$2" -buildvcs=false -o "$1/$2" .
+}
+
 # want SET SOURCE "PINS" "PATHS" makes each of PATHS appear in bin, under its
 # base name or, written as PATH:NAME, under NAME.
 # The directory is named after its pins, so changing one fetches afresh, and it
@@ -91,6 +98,7 @@ want() {
 
 want kubernetes conda "kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3" \
   "bin/kube-apiserver bin/kube-controller-manager bin/kube-scheduler bin/kubelet bin/kube-proxy bin/kubectl"
+want kine ownmodule "kine $(cat "$scripts"/kine/{go.mod,go.sum,*.go} | cksum | cut -d' ' -f1)" "kine"
 want etcd conda "etcd=3.4.16" "bin/etcd"
 want coredns conda "coredns=1.8.4" "bin/coredns"
 want runtime debian "containerd=1.6.20 runc=1.1.5 containernetworking-plugins=1.1.1" \

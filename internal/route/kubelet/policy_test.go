@@ -29,15 +29,15 @@ func TestSettingsThatAReservationWouldBreak(t *testing.T) {
 		says        string
 	}{
 		"no policy":                       {to: memory},
-		"static memory":                   {file: static + numa("0"), to: memory, says: "add up to 2Gi, and it is 1Gi"},
+		"static memory":                   {file: static + numa("0"), to: memory, says: "add up to 2048Mi, and it is 1024Mi"},
 		"static memory, and CPU alone":    {file: static + numa("0"), to: cpu},
 		"static memory, set to match":     {file: static + numa("1Gi"), to: memory},
-		"a threshold counts":              {file: static + numa("1Gi") + "evictionHard: {memory.available: 1Gi}", to: memory, says: "add up to 3Gi"},
+		"a threshold counts":              {file: static + numa("1Gi") + "evictionHard: {memory.available: 1Gi}", to: memory, says: "add up to 3072Mi"},
 		"so does a percentage":            {file: static + numa("3Gi") + "evictionHard: {memory.available: 25%}", to: memory},
 		"a flag discards the threshold":   {file: static + numa("1Gi") + "evictionHard: {memory.available: 1Gi}", flags: "eviction-hard=nodefs.available<5%", to: memory},
 		"flags replace the file, and add": {file: static + numa("7Gi"), flags: "reserved-memory=0:memory=1Gi,hugepages-2Mi=4Mi;1:memory=512Mi reserved-memory=2:memory=512Mi", to: memory},
 		"a flag turns the policy off":     {file: static + numa("0"), flags: "memory-manager-policy=None", to: memory},
-		"a revert of what was matched":    {file: static + numa("1Gi"), from: memory, says: "add up to 1Gi"},
+		"a revert of what was matched":    {file: static + numa("1Gi"), from: memory, says: "add up to 1024Mi"},
 		"a revert of what was not":        {file: static + numa("5Gi"), from: memory},
 		"an enforced share":               {file: "enforceNodeAllocatable: [pods, kube-reserved]", to: memory, says: "kube.memory into a limit"},
 		"the other share":                 {file: "enforceNodeAllocatable: [pods, system-reserved]", to: memory},

@@ -23,7 +23,7 @@ func inOwnMounts(t *testing.T) bool {
 	if os.Getenv(inside) != "" {
 		return true
 	}
-	testbed.Tool(t, "etcd")
+	testbed.Tool(t, "kine")
 	t.Parallel()
 	again := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$", "-test.v")
 	again.Env = append(os.Environ(), inside+"=1")

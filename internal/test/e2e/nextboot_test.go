@@ -64,7 +64,7 @@ func TestAReservationCannotBreakTheNextBoot(t *testing.T) {
 		s.budget(fmt.Sprintf("reserved: {kube: {memory: %d}}", memory-1<<30))
 		s.run(1, "apply").says("does not say what they use")
 		k.mebibytes.Store(2048)
-		s.run(1, k.flag, "apply", "--allow-eviction").says("use 2Gi of memory, and 1Gi would be the hard limit")
+		s.run(1, k.flag, "apply", "--allow-eviction").says("use 2048Mi of memory, and 1024Mi would be the hard limit")
 		equal(s.t, "the drop-in's mode", modeOf(dropIn), 0)
 		k.mebibytes.Store(500)
 		s.run(0, k.flag, "apply")

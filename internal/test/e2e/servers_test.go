@@ -24,7 +24,8 @@ type trio struct {
 }
 
 func newTrio(t *testing.T) *trio {
-	first := newServer(t)
+	t.Parallel()
+	first := join(t, testbed.NewEtcdCluster(t), "node1", testbed.SampleStock(t))
 	stock := testbed.SampleStock(t)
 	c := &trio{first: first, second: join(t, first.Cluster, "node2", stock), bare: join(t, first.Cluster, "node3", stock)}
 	for _, s := range []*server{c.first, c.second, c.bare} {

@@ -146,13 +146,14 @@ func TestHistoryBecomesABudgetThatAppliesAndThenStands(t *testing.T) {
 	s.run(0, "recommend").says("cpu: 10m # was 100m", "apply would refuse", "theirs.yaml").neverSays("kube:")
 	must(t, os.Remove(config))
 
-	advice := s.run(0, "recommend").says("# Ours.", "# one is enough", "replicas: 1", "the floor for DNS", "cpu: 250m # was none; p95 200m").stdout.String()
+	k := s.kubeletStats()
+	advice := s.run(0, k.flag, "recommend").says("# Ours.", "# one is enough", "replicas: 1", "the floor for DNS", "cpu: 250m # was none; p95 200m").stdout.String()
 	t.Log("\n" + advice)
 	s.budget(advice)
-	s.run(0, "diff")
-	s.run(0, "apply")
+	s.run(0, k.flag, "diff")
+	s.run(0, k.flag, "apply")
 	equal(t, "CPU", s.cpus(), budgetedCPU)
-	equal(t, "the next advice", s.run(0, "recommend").says("0 changes").stdout.String(), advice)
+	equal(t, "the next advice", s.run(0, k.flag, "recommend").says("0 changes").stdout.String(), advice)
 
 	t.Log("With the store in ruins and no kubelet to read, the agent holds the budget and serves metrics.")
 	files, _ := filepath.Glob(s.statePath("usage/*"))

@@ -9,7 +9,7 @@ import (
 )
 
 // fromCache starts a watch at whatever the API has cached. With no version, it
-// waits for the cache to reach etcd's revision, and fails if the kind is quiet.
+// waits for the cache to reach the datastore's revision, and fails if the kind is quiet.
 func fromCache(fields string) metav1.ListOptions {
 	return metav1.ListOptions{FieldSelector: fields, ResourceVersion: "0"}
 }

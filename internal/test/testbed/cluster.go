@@ -37,18 +37,29 @@ type Cluster struct {
 	simulated map[string]bool // names of the nodes that AddNode made
 }
 
-// NewCluster gives the test sole use of etcd, an API server, a controller manager
+// NewCluster gives the test sole use of kine on SQLite, an API server, a controller manager
 // and a scheduler on loopback. The cluster has no nodes yet, and nothing that an
 // earlier test made. Any flags go to the API server, which costs a boot.
 func NewCluster(t testing.TB, apiFlags ...string) *Cluster {
 	t.Helper()
-	Tool(t, "etcd")
+	return newCluster(t, kine, apiFlags)
+}
+
+// NewEtcdCluster is NewCluster on etcd, for a cluster of several servers.
+func NewEtcdCluster(t testing.TB) *Cluster {
+	t.Helper()
+	return newCluster(t, etcd, nil)
+}
+
+func newCluster(t testing.TB, store datastore, apiFlags []string) *Cluster {
+	t.Helper()
+	Tool(t, string(store))
 	// A benchmark's figures must not depend on what ran before it.
 	_, benchmark := t.(*testing.B)
 	if benchmark || len(apiFlags) > 0 {
-		return new(pool).lease(t, apiFlags)
+		return new(pool).lease(t, store, apiFlags)
 	}
-	return planes.lease(t, nil)
+	return planes.lease(t, store, nil)
 }
 
 // attach joins an API server that is already running.

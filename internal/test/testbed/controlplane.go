@@ -18,9 +18,10 @@ type controlPlane struct {
 	t           testing.TB // the test that holds it
 	dir         string
 	address     string
-	etcdURL     string
+	datastore   datastore
+	storeURL    string
 	apiFlags    []string
-	etcd        *child
+	store       *child
 	api         *child // nil while stopped
 	controllers []*child
 	claims      []io.Closer // on its ports
@@ -33,20 +34,12 @@ func (p *controlPlane) boot() {
 	// Not t.TempDir, since the plane may outlive the test.
 	p.dir, err = os.MkdirTemp("", "k3s-budget-plane-")
 	failOn(p.t, "make a directory", err)
-	p.address, p.etcdURL = p.reserveAddress(), "http://"+p.reserveAddress()
-	peerURL := "http://" + p.reserveAddress()
-	p.etcd = startChild(p.t, p.dir, "etcd",
-		"--data-dir="+p.path("etcd"),
-		"--unsafe-no-fsync",
-		"--heartbeat-interval=50", "--election-timeout=250", // a lone member still waits out one election
-		"--listen-client-urls="+p.etcdURL, "--advertise-client-urls="+p.etcdURL,
-		"--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL,
-		"--initial-cluster=default="+peerURL,
-	)
+	p.address, p.storeURL = p.reserveAddress(), "http://"+p.reserveAddress()
+	p.store = p.startStore()
 	p.writeStableCredentials()
 	p.writeAdminCredentials()
-	p.await("etcd", func(ctx context.Context) error {
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", strings.TrimPrefix(p.etcdURL, "http://"))
+	p.await(string(p.datastore), func(ctx context.Context) error {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", strings.TrimPrefix(p.storeURL, "http://"))
 		if err != nil {
 			return err
 		}
@@ -58,8 +51,8 @@ func (p *controlPlane) boot() {
 // destroy also clears up after a boot that failed halfway.
 func (p *controlPlane) destroy() error {
 	p.stop()
-	if p.etcd != nil {
-		p.etcd.kill()
+	if p.store != nil {
+		p.store.kill()
 	}
 	for _, claim := range p.claims {
 		_ = claim.Close() // nothing was written to it
@@ -79,7 +72,7 @@ func (p *controlPlane) start() {
 	host, port, err := net.SplitHostPort(p.address)
 	failOn(p.t, "read the API's address", err)
 	p.api = startChild(p.t, p.dir, "kube-apiserver", slices.Concat([]string{
-		"--etcd-servers=" + p.etcdURL,
+		"--etcd-servers=" + p.storeURL,
 		"--bind-address=" + host, "--advertise-address=" + host, "--secure-port=" + port,
 		"--endpoint-reconciler-type=none", // Endpoints may not name loopback
 		"--service-cluster-ip-range=10.43.0.0/16",
@@ -130,7 +123,7 @@ func (p *controlPlane) stop() {
 // the test with the end of every log.
 func (p *controlPlane) await(what string, check func(context.Context) error) {
 	p.t.Helper()
-	children := append([]*child{p.etcd}, p.controllers...)
+	children := append([]*child{p.store}, p.controllers...)
 	if p.api != nil {
 		children = append(children, p.api)
 	}

@@ -5,7 +5,7 @@ import (
 	"syscall"
 )
 
-// StopAPI kills the API server and its controllers. etcd keeps the data.
+// StopAPI kills the API server and its controllers. The datastore keeps the data.
 func (c *Cluster) StopAPI() {
 	c.t.Helper()
 	c.ownPlane().stop()

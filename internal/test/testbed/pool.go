@@ -5,14 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"slices"
 	"sync"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// pool holds the control planes that no test is using. It never has more than
-// ran at once, so -parallel bounds it.
+// pool holds the control planes that no test is using. It never has more of
+// one datastore than ran at once, so -parallel bounds it.
 type pool struct {
 	mu   sync.Mutex
 	open bool // a closed pool keeps nothing
@@ -42,22 +43,23 @@ func (p *pool) close() {
 }
 
 // take returns an idle plane, or nil, and whether the pool will want one back.
-func (p *pool) take() (plane *controlPlane, open bool) {
+func (p *pool) take(store datastore) (plane *controlPlane, open bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.idle) > 0 {
-		plane, p.idle = p.idle[0], p.idle[1:]
+	if i := slices.IndexFunc(p.idle, func(idle *controlPlane) bool { return idle.datastore == store }); i >= 0 {
+		plane = p.idle[i]
+		p.idle = slices.Delete(p.idle, i, i+1)
 	}
 	return plane, p.open
 }
 
 // lease gives t an idle plane or a new one, until t and its other cleanups end.
-func (p *pool) lease(t testing.TB, apiFlags []string) *Cluster {
+func (p *pool) lease(t testing.TB, store datastore, apiFlags []string) *Cluster {
 	t.Helper()
-	plane, open := p.take()
+	plane, open := p.take(store)
 	fresh := plane == nil
 	if fresh {
-		plane = &controlPlane{apiFlags: apiFlags}
+		plane = &controlPlane{datastore: store, apiFlags: apiFlags}
 	}
 	plane.t = t
 	t.Cleanup(func() { p.release(plane) })

@@ -51,7 +51,7 @@ spec: {policyName: forbid, validationActions: [Deny]}
 
 func TestAPlaneIsReusedOnlyWhenNothingOfTheLastTestIsLeft(t *testing.T) {
 	t.Parallel()
-	Tool(t, "etcd")
+	Tool(t, "kine")
 	own := &pool{open: true}
 	t.Cleanup(own.close)
 	deleteService := func(c *Cluster) error {
@@ -60,14 +60,14 @@ func TestAPlaneIsReusedOnlyWhenNothingOfTheLastTestIsLeft(t *testing.T) {
 
 	var first *controlPlane
 	t.Run("a test leaves litter", func(t *testing.T) {
-		c := own.lease(t, nil)
+		c := own.lease(t, kine, nil)
 		first = c.plane
 		c.NewServer("node1", SampleStock(t))
 		c.Apply(litter + "---" + forbidDeletes)
 		Eventually(t, "the policy to take effect", func() bool { return deleteService(c) != nil })
 	})
 	t.Run("the next finds none of it", func(t *testing.T) {
-		c := own.lease(t, nil)
+		c := own.lease(t, kine, nil)
 		if c.plane != first {
 			t.Fatal("the plane was not reused")
 		}
@@ -82,7 +82,7 @@ func TestAPlaneIsReusedOnlyWhenNothingOfTheLastTestIsLeft(t *testing.T) {
 		}
 		c.Kubectl("label", "namespace", "default", "changed=yes")
 	})
-	if len(own.idle) > 0 || first.etcd.running() {
+	if len(own.idle) > 0 || first.store.running() {
 		t.Error("a plane was kept though a built-in object had changed")
 	}
 }

@@ -46,7 +46,7 @@ type inventory map[objectKey]metav1.ObjectMeta
 // works through the API, so that watch caches, controllers and the allocator of
 // Service IPs all follow, whatever the datastore.
 func (p *controlPlane) reset() error {
-	if p.api == nil || slices.ContainsFunc(append([]*child{p.etcd, p.api}, p.controllers...), func(c *child) bool { return !c.running() }) {
+	if p.api == nil || slices.ContainsFunc(append([]*child{p.store, p.api}, p.controllers...), func(c *child) bool { return !c.running() }) {
 		return errors.New("a part of it has stopped")
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), resetLimit)
