@@ -19,6 +19,11 @@ import (
 	"google.golang.org/grpc/keepalive"
 )
 
+// etcdVersion is too old for the API server to serve consistent lists from its
+// cache, so they come from SQLite. With kine's default, a list that follows a
+// write waits up to 100 ms for the cache.
+const etcdVersion = "3.5.12"
+
 func main() {
 	address := flag.String("listen", "127.0.0.1:2379", "the address to serve on")
 	file := flag.String("db", "state.db", "the SQLite file")
@@ -49,6 +54,6 @@ func serve(ctx context.Context, address, file string) error {
 	}
 	// gRPC's default would hang up on the API server for its pings.
 	rpc := grpc.NewServer(grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second}))
-	server.New(backend, "http", 5*time.Second, "3.6.11").Register(rpc)
+	server.New(backend, "http", 5*time.Second, etcdVersion).Register(rpc)
 	return rpc.Serve(listener)
 }
