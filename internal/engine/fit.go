@@ -24,7 +24,7 @@ func stepOf(c *plan.Change, undoing bool) (step fit.Step, moves bool) {
 	if !c.Writable() || c.Refusal() != nil || c.Live == nil || c.Planned == nil {
 		return step, false
 	}
-	step = fit.Step{Before: c.Live, After: c.Planned, Restarts: c.Restarts, Job: c.Job}
+	step = fit.Step{Before: c.Live, After: c.Planned, Restarts: c.Restarts, Job: c.Job, Yields: c.Goal.Entry == nil && c.Yields}
 	if undoing && !c.Now.Equal(c.Wanted) {
 		step.Keeps = hasValues(c)
 	}

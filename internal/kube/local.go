@@ -49,8 +49,8 @@ func (l Local) readShared(noAdmin error) (*clientcmdapi.Config, error) {
 		return nil, err
 	}
 	ca, err := os.ReadFile(l.CA)
-	if errors.Is(err, fs.ErrNotExist) {
-		// With no CA to go by, only the entry that k3s itself writes will do.
+	if _, noServer := os.Stat(filepath.Dir(filepath.Dir(l.CA))); errors.Is(err, fs.ErrNotExist) && noServer == nil {
+		// On a server with no CA to go by, only the entry that k3s itself writes will do.
 		if own := l.extract(file, "default"); own != nil && onLoopback(own.Clusters[Manager].Server) {
 			return own, nil
 		}

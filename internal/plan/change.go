@@ -99,6 +99,8 @@ type Impact struct {
 	Admitted bool
 	// Restarts says whether reaching the goal replaces the pods.
 	Restarts bool
+	// Yields says that a revert lets the old pod go if the new one cannot start beside it.
+	Yields bool
 	// Shrinks says that the old pods must be lowered in place to make room.
 	Shrinks bool
 	// Job, if set, is a pod that the owner runs to make the change.

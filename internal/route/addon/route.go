@@ -53,7 +53,7 @@ func (r *Route) Inspect(ctx context.Context, goal plan.Goal) (*plan.Change, erro
 	addon, _ := addonOf(goal.Name)
 	l := &look{Route: r, addon: addon, decoded: map[string]object.Objects{}}
 	l.Change = &plan.Change{Goal: goal, Owner: owner.Owner{Kind: owner.Manifest, Name: addonName(addon.Stock)}}
-	l.Handover = goal.Handover
+	l.Handover, l.Yields = goal.Handover, true
 	l.Watch = []kube.Ref{l.deployment(), addonRef(addon)}
 	if r.API != nil {
 		// In this order, a Deployment is never older than the acknowledgement.
