@@ -59,6 +59,7 @@ func (e *Engine) Apply(ctx context.Context, request Request, run Run) (*plan.Out
 	if err := refuse(p, request, run); err != nil {
 		return outcome, err
 	}
+	defer e.guardRestart(ctx, run)
 	var changed []*plan.Change
 	for i, c := range p.Changes {
 		run := run
