@@ -99,6 +99,7 @@ want iptables debian "iptables=1.8.9 libip4tc2=1.8.9 libip6tc2=1.8.9 libxtables1
   "usr/sbin/xtables-legacy-multi"
 want helm3 conda "kubernetes-helm=3.19.0" "bin/helm:helm3"
 want helm4 conda "kubernetes-helm=4.2.0" "bin/helm:helm4"
+want gitops conda "flux=2.8.8 kustomize=5.8.1" "bin/flux bin/kustomize"
 want prometheus debian "prometheus=2.42.0" "usr/bin/prometheus usr/bin/promtool"
 want golangci-lint conda "golangci-lint=2.12.2" "bin/golangci-lint"
 want nfpm gomodule "github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0" "nfpm"

@@ -18,10 +18,11 @@ func (a *app) withdraw() *cobra.Command {
 	run := engine.Run{Progress: a.out.Progress, Warn: a.out.Warn}
 	cmd := &cobra.Command{
 		Use:   "withdraw [-- AGENT-FLAGS]",
-		Short: "Remove this server's markers and copies, ahead of uninstalling",
-		Long: `Hands the packaged addons back to k3s on this server alone. The cluster's record
-stays, and so do the other entries. Removing the package runs this, with the
-agent's flags after "--", of which those that every command takes count.
+		Short: "Remove this server's copies and the admission policies, ahead of uninstalling",
+		Long: `Hands the packaged addons back to k3s on this server alone, and removes the
+admission policies of via: pods. The cluster's record stays, and so do the other
+entries. Removing the package runs this, with the agent's flags after "--", of
+which those that every command takes count.
 
 If k3s is down or too slow, it removes the files all the same. If the new pods
 would not fit, it leaves the files and prints how to remove them by hand.`,

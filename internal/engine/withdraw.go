@@ -8,17 +8,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 	"github.com/k3s-budget/k3s-budget/internal/record"
 )
 
-// Withdraw removes this server's markers and copies, which without an agent
-// would freeze the addons at today's version. It is a revert that the record
-// never hears of, so other servers go on holding the budget. It returns the
-// entries that stay applied by other routes.
+// Withdraw takes away what is unsafe without an agent, such as this server's
+// copies, which would freeze the addons at today's version. It is a revert that
+// the record never hears of, so other servers go on holding the budget. It
+// returns the entries that stay applied by other routes.
 func (e *Engine) Withdraw(ctx context.Context, run Run) (outcome *plan.Outcome, staying []string, err error) {
 	if e.Host == nil {
 		return nil, nil, errors.New("this machine is no k3s server, so it has nothing to withdraw")
@@ -26,41 +25,62 @@ func (e *Engine) Withdraw(ctx context.Context, run Run) (outcome *plan.Outcome, 
 	if _, running := e.Agent(); running {
 		return nil, nil, hint.With(errors.New("the agent would put the files back"), "stop it first: systemctl stop k3s-budget")
 	}
-	outcome, staying, err = e.withdraw(ctx, run)
-	if commands := e.undoByHand(); err != nil && len(commands) > 0 {
-		advice := "the files stay, so these addons will miss k3s upgrades. "
-		if errors.Is(err, plan.ErrEviction) {
-			advice += "Free some room on the node first. "
-		}
-		err = hint.With(err, advice+"To undo them by hand, run as root:\n  "+strings.Join(commands, "\n  "))
-	}
-	return outcome, staying, err
-}
-
-func (e *Engine) withdraw(ctx context.Context, run Run) (*plan.Outcome, []string, error) {
 	snap, err := e.Store.Load(ctx)
 	if kube.Unanswered(err) {
 		e.use(nil, err)
 		snap, err = e.Store.Load(ctx)
 	}
-	if err != nil {
-		return nil, nil, err
+	var inCluster remains
+	if err == nil {
+		inCluster, staying = e.sortOut(snap)
+		outcome, err = e.withdraw(ctx, snap, inCluster, run)
 	}
+	if err == nil {
+		return outcome, staying, nil
+	}
+	var advice string
+	var commands []string
+	for _, r := range onDisk[plan.Copier](e) {
+		commands = append(commands, r.UndoByHand()...)
+	}
+	if len(commands) > 0 {
+		advice = "the files stay, so these addons will miss k3s upgrades. "
+	}
+	if errors.Is(err, plan.ErrEviction) {
+		advice += "Free some room on the node first. "
+	}
+	if commands = append(commands, inCluster.commands...); len(commands) > 0 {
+		err = hint.With(err, advice+"To undo them by hand, run as root:\n  "+strings.Join(commands, "\n  "))
+	}
+	return outcome, staying, err
+}
+
+// remains are the entries that only the cluster can take away, and the commands that do it by hand.
+type remains struct{ names, commands []string }
+
+// sortOut divides the applied entries that have no copy into those that need an agent and those that can stay.
+func (e *Engine) sortOut(snap *record.Snapshot) (inCluster remains, staying []string) {
+	for _, name := range snap.Held() {
+		switch r := e.routes.For(plan.Target{Name: name, Via: viaOf(goalOf(name, snap.Items[name]))}).Route.(type) {
+		case plan.Copier:
+		case plan.Supervised:
+			inCluster.names, inCluster.commands = append(inCluster.names, name), append(inCluster.commands, r.UndoByHand()...)
+		default:
+			staying = append(staying, name)
+		}
+	}
+	inCluster.commands = slices.Compact(inCluster.commands)
+	return inCluster, staying
+}
+
+func (e *Engine) withdraw(ctx context.Context, snap *record.Snapshot, inCluster remains, run Run) (*plan.Outcome, error) {
 	if snap.Relief.On() {
 		run.Warn(hint.With(errors.New("relief is on, and with no agent nothing will end it"), "the lowered pods get their requests back when they are replaced"))
 	}
-	request, onPods := Request{Revert: true, Names: e.copies()}, viaPods(snap)
-	if e.API != nil {
-		request.Names = append(request.Names, onPods...)
-	} else if len(onPods) > 0 {
-		run.Warn(hint.With(fmt.Errorf("the admission policies of %s stay, as %w", strings.Join(onPods, ", "), e.Away), "once k3s is up, run: "+strings.Join(e.undoByHand(), "; ")))
-	}
-	staying := slices.DeleteFunc(snap.Held(), func(name string) bool {
-		_, copied := e.routes.For(plan.Target{Name: name}).Route.(plan.Copier)
-		return copied || slices.Contains(onPods, name)
-	})
+	copies := e.copies()
+	request := Request{Revert: true, Names: slices.Concat(copies, inCluster.names)}
 	if len(request.Names) == 0 {
-		return nil, staying, nil
+		return nil, nil
 	}
 	private := record.Record{Items: map[string]record.Item{}}
 	for _, name := range request.Names {
@@ -73,22 +93,25 @@ func (e *Engine) withdraw(ctx context.Context, run Run) (*plan.Outcome, []string
 	if e.API != nil {
 		outcome, silence, err := e.applyInTime(ctx, request, run)
 		if silence == nil {
-			return outcome, staying, err
+			return outcome, err
 		}
 		// Handed back all at once, the addons would not make room for each other.
 		if outcome != nil && outcome.Plan.Forecast != nil && outcome.Plan.Forecast.Tight && !run.AllowEviction {
-			return outcome, staying, fmt.Errorf("%w, and the node is too full to hand the addons back at once", silence)
+			return outcome, fmt.Errorf("%w, and the node is too full to hand the addons back at once", silence)
 		}
 		e.API, e.Away = nil, silence
 	}
-	run.Warn(hint.With(fmt.Errorf("removing the files without waiting for k3s: %w", e.Away), "k3s applies its stock files at its next poll or start"))
-	request.Names = slices.DeleteFunc(request.Names, func(name string) bool { return slices.Contains(onPods, name) })
-	if e.Offline = true; len(request.Names) == 0 {
-		return nil, staying, nil
+	if len(inCluster.names) > 0 {
+		run.Warn(hint.With(fmt.Errorf("the cluster may still hold the budget of %s, with no agent to watch over it: %w", strings.Join(inCluster.names, ", "), e.Away),
+			"once k3s is up, run: "+strings.Join(inCluster.commands, "; ")))
 	}
+	if request.Names = copies; len(copies) == 0 {
+		return nil, nil
+	}
+	run.Warn(hint.With(fmt.Errorf("removing the files without waiting for k3s: %w", e.Away), "k3s applies its stock files at its next poll or start"))
+	e.Offline = true
 	e.use(nil, e.Away)
-	outcome, err := e.Apply(ctx, request, run)
-	return outcome, staying, err
+	return e.Apply(ctx, request, run)
 }
 
 // applyInTime gives the whole run the time that Apply gives each step. It
@@ -107,24 +130,4 @@ func (e *Engine) applyInTime(ctx context.Context, request Request, run Run) (out
 		return outcome, err, nil
 	}
 	return outcome, nil, err
-}
-
-// viaPods lists the entries that an admission policy holds.
-func viaPods(snap *record.Snapshot) []string {
-	return slices.DeleteFunc(snap.Held(), func(name string) bool { return viaOf(goalOf(name, snap.Items[name])) != budget.ViaPods })
-}
-
-// undoByHand returns the shell commands that take away all that needs an agent.
-func (e *Engine) undoByHand() (commands []string) {
-	for _, r := range onDisk[plan.Supervised](e) {
-		if _, copies := r.(plan.Copier); copies || e.hasPolicies() {
-			commands = append(commands, r.UndoByHand()...)
-		}
-	}
-	return commands
-}
-
-func (e *Engine) hasPolicies() bool {
-	snap := e.Store.Cached()
-	return snap != nil && len(viaPods(snap)) > 0
 }

@@ -35,6 +35,7 @@ type OnDisk interface {
 
 // Copier is an OnDisk route whose files stand in for k3s's own, and so go stale with no agent.
 type Copier interface {
+	Supervised
 	// Present lists the entries that have a file of ours on this server.
 	Present() []string
 }

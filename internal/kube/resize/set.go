@@ -61,6 +61,13 @@ func Hindrance(pod, after *corev1.Pod) error {
 			return errors.New("a request cannot be removed in place")
 		}
 	}
+	for _, c := range resizable(after) {
+		for name, limit := range c.Resources.Limits {
+			if request := c.Resources.Requests[name]; request.Cmp(limit) > 0 {
+				return fmt.Errorf("its %s limit is %s", name, &limit)
+			}
+		}
+	}
 	changing := corev1.ResourceList{}
 	for _, list := range differences(before, after) {
 		maps.Copy(changing, list)

@@ -91,8 +91,8 @@ func (in *installed) write(ctx context.Context, policy *admission.MutatingAdmiss
 	return put(ctx, in.api, in.refs[1], binding.DeepCopy(), ptr.Deref(in.binding, admission.MutatingAdmissionPolicyBinding{}).ResourceVersion, dryRun)
 }
 
-func (in *installed) remove(purpose plan.Purpose, done string) *plan.Action {
-	return &plan.Action{Purpose: purpose, Done: done, Do: func(ctx context.Context) error {
+func (in *installed) remove(purpose plan.Purpose, why string) *plan.Action {
+	return &plan.Action{Purpose: purpose, Done: "removed " + in.refs[0].String() + why, Do: func(ctx context.Context) error {
 		if in.binding != nil {
 			if err := in.api.Delete(ctx, in.refs[1], in.binding.UID); err != nil {
 				return err

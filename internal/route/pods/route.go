@@ -30,7 +30,7 @@ import (
 type Route struct{ plan.Env }
 
 // Claims implements plan.Route.
-func (r Route) Claims(t plan.Target) bool { return t.Via == budget.ViaPods && r.API != nil }
+func (r Route) Claims(t plan.Target) bool { return t.Via == budget.ViaPods }
 
 // UndoByHand implements plan.Supervised.
 func (Route) UndoByHand() []string {
@@ -49,6 +49,9 @@ type look struct {
 
 // Inspect implements plan.Route.
 func (r Route) Inspect(ctx context.Context, goal plan.Goal) (*plan.Change, error) {
+	if r.API == nil {
+		return absent.Route{Env: r.Env}.Inspect(ctx, goal)
+	}
 	l := &look{Route: r, Change: &plan.Change{Goal: goal, Owner: goal.Owner, Impact: plan.Impact{InPlace: true}, Recheck: true}}
 	var err error
 	if l.version, err = Version(ctx, r.API); err != nil {
@@ -59,18 +62,40 @@ func (r Route) Inspect(ctx context.Context, goal plan.Goal) (*plan.Change, error
 	}
 	switch {
 	case goal.Live == nil && goal.Entry != nil:
-		// Its policy, if it has one, is ready for the day that it comes back.
-		c, err := absent.Route{Env: r.Env}.Inspect(ctx, goal)
-		if err == nil {
-			c.Recheck = true
-		}
-		return c, err
+		return l.gone(ctx)
 	case goal.Live == nil && l.installed.exists():
-		l.Next = l.installed.remove(plan.Repair, "removed "+l.installed.refs[0].String())
-	case goal.Live != nil:
-		l.Refuse(l.decide(ctx))
+		l.Next = l.installed.remove(plan.Repair, "")
+	case goal.Live != nil && l.Refuse(l.decide(ctx)) && l.State == plan.Refused:
+		l.standAside(ctx)
 	}
 	return l.Change, nil
+}
+
+// gone is for an entry with no workload. Its policy stays for the day that the workload
+// comes back, unless only a pod could show that it has: the policy might be what blocks that pod.
+func (l *look) gone(ctx context.Context) (*plan.Change, error) {
+	c, err := absent.Route{Env: l.Env}.Inspect(ctx, l.Goal)
+	if err != nil {
+		return nil, err
+	}
+	if at, _ := budget.AddressOf(l.Goal.Name); at.Custom() && l.installed.exists() {
+		c.Next = l.installed.remove(plan.Follow, ", as there is no pod to try it on")
+	}
+	c.Recheck = true
+	return c, nil
+}
+
+// standAside removes the policy of a refused entry, if new pods would be admitted only without it.
+func (l *look) standAside(ctx context.Context) {
+	if l.Goal.Planning || !l.installed.exists() {
+		return
+	}
+	if _, with := l.try(ctx, l.Live, true); with == nil || kube.Unanswered(with) {
+		return
+	}
+	if _, without := l.try(ctx, l.Live, false); without == nil || workload.OverQuota(without) {
+		l.Next = l.installed.remove(plan.Follow, ", as it would keep new pods from starting")
+	}
 }
 
 func (l *look) decide(ctx context.Context) (err error) {
@@ -101,8 +126,17 @@ func (l *look) decide(ctx context.Context) (err error) {
 		return errNoAPI
 	case slices.ContainsFunc(pods, replacedIfChanged):
 		return hint.With(errors.New("Longhorn deletes an instance manager whose request is not the one that it gave"), "use Longhorn's own setting, guaranteed-instance-manager-cpu")
+	case live.Spec.Template.Spec.Resources != nil && raisesAny(live, l.budgeted):
+		return hint.With(errors.New("it has pod-level resources, within which via: pods only lowers a request"), "raise it at the workload's source")
 	}
 	return l.hold(ctx)
+}
+
+func raisesAny(w *workload.Workload, values budget.Values) bool {
+	owners := workload.PodValues(&w.Pod().Spec, values)
+	return slices.ContainsFunc(values.Fields(), func(field budget.Field) bool {
+		return owners[field].None() || new(values[field].Quantity()).Cmp(owners[field].Quantity()) > 0
+	})
 }
 
 func replacedIfChanged(pod *corev1.Pod) bool {
@@ -129,7 +163,8 @@ func (l *look) describe(pods []*corev1.Pod) {
 		if l.moves = append(l.moves, m); i == 0 {
 			l.Now = maps.Clone(l.Wanted)
 		}
-		if m.due() || m.obstacle != nil && l.Goal.Planning && !l.Goal.Entry.Equal(l.Goal.Previous) {
+		// A second apply can do nothing for a pod that awaits its replacement, so its plan shows no change.
+		if m.due() || m.obstacle != nil && (!l.Goal.Planning || !l.Goal.Entry.Equal(l.Goal.Previous)) {
 			maps.Copy(l.Now, workload.PodValues(&resize.Original(pod).Spec, fields))
 		}
 		if m.due() {
@@ -161,43 +196,35 @@ func (l *look) try(ctx context.Context, w *workload.Workload, withPolicy bool) (
 }
 
 // blocks says why pods with the budget's requests would be refused where the owner's are not.
-func (l *look) blocks(ctx context.Context) (why, err error) {
+func (l *look) blocks(ctx context.Context) error {
 	pod, refusal := l.try(ctx, l.Live.With(l.budgeted), false)
 	switch {
 	case errors.Is(refusal, workload.ErrMayNotCreate):
-		return nil, nil
+		return nil
 	case kube.Unanswered(refusal):
-		return nil, plan.DryRunFailed(refusal)
+		return plan.DryRunFailed(refusal)
 	case refusal == nil:
 		for field, value := range workload.PodValues(&pod.Spec, l.budgeted) {
 			if !value.Equal(l.budgeted[field]) {
-				return nil, hint.With(fmt.Errorf("admission changes %s of its new pods to %s, so the budget cannot be held", field, value), "set the value where that is done")
+				return hint.With(fmt.Errorf("admission changes %s of its new pods to %s, so the budget cannot be held", field, value), "set the value where that is done")
 			}
 		}
-		return nil, nil
+		return nil
 	}
 	// A full quota refuses any pod while the old one is there, which is no fault of the budget unless that asks for more.
 	raises := fit.Requests(l.Live.With(l.budgeted).Pod()).Beyond(fit.Requests(l.Live.Pod())) != fit.Amount{}
 	if _, without := l.try(ctx, l.Live, false); kube.Unanswered(without) {
-		return nil, plan.DryRunFailed(without)
+		return plan.DryRunFailed(without)
 	} else if workload.OverQuota(refusal) && !raises || without != nil && !workload.OverQuota(without) {
-		return nil, nil
+		return nil
 	}
-	return hint.With(fmt.Errorf("the API would refuse its new pods: %w", refusal), "change the budget, or that rule"), nil
+	return hint.With(fmt.Errorf("the API would refuse its new pods: %w", refusal), "change the budget, or that rule")
 }
 
 // hold brings the policy and then the pods to the budget.
 func (l *look) hold(ctx context.Context) error {
-	why, err := l.blocks(ctx)
-	if err != nil {
+	if err := l.blocks(ctx); err != nil {
 		return err
-	}
-	if why != nil && l.installed.exists() && l.Goal.Entry.Equal(l.Goal.Previous) && !l.Goal.Planning {
-		l.Set(plan.Refused, why)
-		l.Next = l.installed.remove(plan.Follow, "removed "+l.installed.refs[0].String()+", as it would keep new pods from starting")
-		return nil
-	} else if why != nil {
-		return why
 	}
 	policy, binding := policyOf(l.Goal.Name, l.version, l.Live, l.budgeted), bindingOf(l.Goal.Name, l.version)
 	if l.Check = l.checkResizes; !l.installed.has(policy) {
@@ -211,29 +238,34 @@ func (l *look) hold(ctx context.Context) error {
 		l.warnOfRestarts()
 		return nil
 	}
-	if l.Goal.InProgress && !l.Goal.Planning {
-		// A policy takes a moment to come into force, and a pod made meanwhile is resized with the others.
-		if pod, err := l.try(ctx, l.Live, true); err == nil && (moveOf(pod, l.budgeted).after != nil || pod.Annotations[noteAnnotation] == "") && pod.Spec.Resources == nil {
-			l.WaitFor("the policy to take effect")
-			return nil
-		}
-	}
 	l.resize()
+	l.awaitAdmission(ctx, "the policy to take effect", func(pod *corev1.Pod) bool {
+		return pod.Annotations[noteAnnotation] != "" && moveOf(pod, l.budgeted).after == nil
+	})
 	return nil
+}
+
+// awaitAdmission keeps a change open until new pods are as they should be. The
+// API takes a moment to notice a policy, and a pod made meanwhile needs a resize too.
+func (l *look) awaitAdmission(ctx context.Context, what string, right func(*corev1.Pod) bool) {
+	if l.Next != nil || !l.Goal.InProgress || l.Goal.Planning {
+		return
+	}
+	if pod, err := l.try(ctx, l.Live, true); err == nil && !right(pod) {
+		l.WaitFor(what)
+	}
 }
 
 // revert takes the policy away, and then gives the pods their owner's requests.
 func (l *look) revert(ctx context.Context) error {
 	if l.installed.exists() {
-		l.Next = l.installed.remove(plan.Repair, "removed "+l.installed.refs[0].String())
+		l.Next = l.installed.remove(plan.Repair, "")
 		l.warnOfRestarts()
 		return nil
 	}
-	if pod, err := l.try(ctx, l.Live, true); err == nil && pod.Annotations[noteAnnotation] != "" && !l.Goal.Planning {
-		l.WaitFor("the policy to go out of effect")
-		return nil
-	}
-	if l.resize(); l.Next != nil || l.State == plan.Waiting {
+	l.resize()
+	l.awaitAdmission(ctx, "the policy to go out of effect", func(pod *corev1.Pod) bool { return pod.Annotations[noteAnnotation] == "" })
+	if l.Next != nil || l.State == plan.Waiting {
 		return nil
 	}
 	for _, m := range l.moves {

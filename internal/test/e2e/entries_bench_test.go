@@ -25,7 +25,7 @@ func BenchmarkManyEntries(b *testing.B) {
 	for _, entries := range []int{30, 300} {
 		b.Run(fmt.Sprint(entries, "-entries"), func(b *testing.B) {
 			s := &scene{newQuietServer(b), metav1.NamespaceDefault}
-			apps, manifests := s.applyMany(entries)
+			apps, manifests := s.applyMany(entries, "")
 			growth := func(b *testing.B, command string, cpu float64) {
 				if before, ok := first[command]; ok {
 					b.ReportMetric(cpu/before, "cpu-growth")
@@ -54,9 +54,32 @@ func BenchmarkManyEntries(b *testing.B) {
 	}
 }
 
+// BenchmarkIdleAgentWithPolicies measures an agent that holds 30 entries with via: pods, each of which it tries again at every resync.
+func BenchmarkIdleAgentWithPolicies(b *testing.B) {
+	s := &scene{newQuietServer(b), metav1.NamespaceDefault}
+	s.applyMany(30, "via: pods, ")
+	ours, theirs := s.agent().cmd.Process.Pid, s.watchWithKubectl(b)
+	s.awaitRest(b, ours)
+	cpu, peerCPU := cpuNanoseconds(b, ours), cpuNanoseconds(b, theirs)
+	time.Sleep(*idleWindow)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(1000*(cpuNanoseconds(b, ours)-cpu)/float64(*idleWindow), "millicores")
+	b.ReportMetric(1000*(cpuNanoseconds(b, theirs)-peerCPU)/float64(*idleWindow), "millicores-peer")
+	reportBeside(b, "rss-MiB", procFigure(b, ours, "status", "VmRSS:")/1024, procFigure(b, theirs, "status", "VmRSS:")/1024)
+}
+
+func (s *server) awaitRest(b *testing.B, pid int) {
+	s.until("the agent to rest", func() bool {
+		before := cpuNanoseconds(b, pid)
+		// Longer than the pace at which it follows a rollout.
+		time.Sleep(1500 * time.Millisecond)
+		return cpuNanoseconds(b, pid)-before < 1e6
+	})
+}
+
 // applyMany applies a budget of so many plain Deployments, of one pod each, and returns
 // them with a file of their manifests. They begin at the budget's values, so none rolls.
-func (s *scene) applyMany(entries int) (apps []*app, file string) {
+func (s *scene) applyMany(entries int, via string) (apps []*app, file string) {
 	s.Kubectl("patch", "node", s.Node, "--subresource=status", "-p", `{"status": {"capacity": {"pods": "2000"}, "allocatable": {"pods": "2000"}}}`)
 	var manifests []string
 	for i := range entries {
@@ -69,7 +92,11 @@ func (s *scene) applyMany(entries int) (apps []*app, file string) {
 	for _, a := range apps {
 		a.awaitPods("5m")
 	}
-	s.budgetCPU("5m", apps...)
+	budget := "workloads:\n"
+	for _, a := range apps {
+		budget += a.wants(via + "requests: {cpu: 5m}")
+	}
+	s.budget(budget)
 	s.run(0, "apply")
 	s.run(0, "verify")
 	return apps, file
@@ -143,12 +170,7 @@ func measureAgent(b *testing.B, s *server, apps []*app) {
 		began := cpuNanoseconds(b, ours)
 		event()
 		s.until("the agent to watch Deployments", func() bool { return tap.count("/deployments") > 0 })
-		s.until("the agent to rest", func() bool {
-			before := cpuNanoseconds(b, ours)
-			// Longer than the pace at which it follows a rollout.
-			time.Sleep(1500 * time.Millisecond)
-			return cpuNanoseconds(b, ours)-before < 1e6
-		})
+		s.awaitRest(b, ours)
 		b.ReportMetric(0, "ns/op")
 		return (cpuNanoseconds(b, ours) - began) / 1e6
 	}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"sigs.k8s.io/yaml"
 )
 
 // workloadYAML is a workload of one pod in the default namespace. meta is added to its metadata.
@@ -111,7 +113,7 @@ func TestPlainWorkloadsAreHeldAndGoBackToTheirInstallersLatestValues(t *testing.
 	equal(t, "a second revert's changed", s.changed("revert"), false)
 }
 
-func TestOwnersThatMustNotBeFoughtGetASnippet(t *testing.T) {
+func TestOwnersThatMustNotBeFoughtAreSkippedWithBothWaysOffered(t *testing.T) {
 	s := newServer(t)
 	operator := "ownerReferences: [{apiVersion: v1, kind: Namespace, name: default, controller: true, uid: " + s.field("namespace/default", ".metadata.uid") + "}]"
 	flux := "labels: {kustomize.toolkit.fluxcd.io/name: apps, kustomize.toolkit.fluxcd.io/namespace: flux-system}"
@@ -128,17 +130,22 @@ func TestOwnersThatMustNotBeFoughtGetASnippet(t *testing.T) {
   default/operated: {requests: {cpu: 10m}}
   default/mixed: {requests: {cpu: 10m}, maxReplicas: 3}`)
 
-	s.run(0, "diff").says("merge this into "+s.path("site.yaml"), "Flux Kustomization flux-system/apps", "Argo CD Application shop",
-		"the operator of Namespace default/default", "HorizontalPodAutoscaler default/mixed: it belongs to Flux")
+	s.run(0, "diff").says("k3s manifest site", "Flux Kustomization flux-system/apps", "Argo CD Application shop",
+		"the operator of Namespace default/default", "HorizontalPodAutoscaler default/mixed: it belongs to Flux",
+		"add via: pods, or commit what k3s-budget export prints", "Flux (skipped)").neverSays("apiVersion")
+	if out := s.run(0, "diff").stdout.String(); !strings.HasSuffix(out, "\n5 of 5 entries skipped.\n") {
+		t.Fatalf("the last line does not count the skipped entries:\n%s", out)
+	}
+	s.run(0, "status").says("add via: pods, or commit what k3s-budget export prints")
+	s.run(0, "export").says("default/operated: not exported", "kind: HorizontalPodAutoscaler")
+	s.run(1, "export", "default/agro").says("did you mean default/argo")
 	equal(t, "changed", s.changed("apply"), false)
-	s.run(1, "apply", "default/argo").says("would undo")
+	s.run(1, "apply", "default/argo").says("it belongs to Argo CD", "add via: pods")
 	s.run(2, "verify", "default/argo")
 
-	diff := decode[struct {
-		Entries []struct{ Manual struct{ Hint string } }
-	}](s.run(0, "diff", "-o", "json", "default/argo"))
-	_, snippet, _ := strings.Cut(diff.Entries[0].Manual.Hint, "\n")
-	s.Kubectl("patch", "deployment/argo", "-p", snippet)
+	var exported struct{ Patches []struct{ Patch string } }
+	must(t, yaml.Unmarshal([]byte(s.run(0, "export", "default/argo").stdout.String()), &exported))
+	s.Kubectl("patch", "deployment/argo", "-p", exported.Patches[0].Patch)
 	s.awaitVerified("default/argo")
 
 	s.Kubectl("patch", "hpa/mixed", "-p", `{"spec":{"maxReplicas":3}}`)
@@ -146,7 +153,7 @@ func TestOwnersThatMustNotBeFoughtGetASnippet(t *testing.T) {
 	equal(t, "the request, once Flux has set the ceiling", s.field("deployment/mixed", firstCPU), "10m")
 
 	s.Kubectl("label", "deployment/mixed", "kustomize.toolkit.fluxcd.io/name=apps")
-	s.run(0, "revert").says("cpu: 100m")
+	s.run(0, "revert").says("its values are left as they are")
 	equal(t, "the request of a workload that Flux has adopted", s.field("deployment/mixed", firstCPU), "10m")
 }
 

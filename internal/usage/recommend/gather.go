@@ -40,6 +40,15 @@ func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, source
 	if facts.Workloads, err = workload.List(ctx, e.API); err != nil {
 		return nil, err
 	}
+	for _, entry := range wanted.Entries {
+		if at, _ := budget.AddressOf(entry.Name); at.Custom() {
+			if w, err := workload.FromPods(ctx, e.API, at); err != nil {
+				return nil, err
+			} else if w != nil {
+				facts.Workloads = append(facts.Workloads, w)
+			}
+		}
+	}
 	if facts.LimitRanges, err = kube.List[corev1.LimitRange](ctx, e.API, kube.LimitRanges.In(""), kube.Selector{}); err != nil {
 		return nil, err
 	}

@@ -74,12 +74,17 @@ func (a *adviser) subjects() ([]*subject, error) {
 
 // nameOf returns the name that the budget has for a workload, or else the plainest.
 func (a *adviser) nameOf(w *workload.Workload) string {
+	if w.Custom() {
+		return budget.Address{Namespace: w.Namespace, Kind: strings.ToLower(w.Kind), Name: w.Name}.String()
+	}
 	known := slices.Clone(a.Dropped)
 	for _, entry := range a.Budget.Entries {
 		known = append(known, entry.Name)
 	}
 	address := budget.Address{Namespace: w.Namespace, Name: w.Name}
-	shared := slices.ContainsFunc(a.Workloads, func(o *workload.Workload) bool { return o != w && o.Namespace == w.Namespace && o.Name == w.Name })
+	shared := slices.ContainsFunc(a.Workloads, func(o *workload.Workload) bool {
+		return o != w && !o.Custom() && !o.RunsJobs() && o.Namespace == w.Namespace && o.Name == w.Name
+	})
 	exact := budget.Address{Namespace: w.Namespace, Kind: w.Kind, Name: w.Name}
 	for _, name := range slices.Backward(known) {
 		if named, _ := budget.AddressOf(name); named == exact || named == address && (!shared || w.Kind == "Deployment") {

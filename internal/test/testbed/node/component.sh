@@ -37,6 +37,7 @@ apiserver)
     --tls-cert-file=tls.crt --tls-private-key-file=tls.key --client-ca-file=admin.crt \
     --kubelet-client-certificate=admin.crt --kubelet-client-key=admin.key \
     --kubelet-preferred-address-types=InternalIP --authorization-mode=Node,RBAC --allow-privileged \
+    --feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true \
     --service-account-key-file=sa.key --service-account-signing-key-file=sa.key \
     --service-account-issuer=https://kubernetes.default.svc --service-cluster-ip-range=10.43.0.0/16
   ;;
