@@ -102,6 +102,8 @@ type Impact struct {
 	// InPlace says that the workload is not written, and Resizes lists the pods that change instead.
 	InPlace bool
 	Resizes []fit.Resize
+	// Yields says that a revert lets the old pod go if the new one cannot start beside it.
+	Yields bool
 	// Shrinks says that the old pods must be lowered in place to make room.
 	Shrinks bool
 	// Job, if set, is a pod that the owner runs to make the change.
