@@ -109,6 +109,11 @@ func TestAdvice(t *testing.T) {
 			one(w, "requests: {cpu: 300m}", cpu, 1, 2).OwnerReferences[0].Kind = "Job"
 			w.Workloads, w.Usage.Containers[0].Kind = nil, "Job"
 		}, "", ""},
+		"a CronJob is advised on between its runs": {func(w *world) {
+			d, _ := w.deploy("a/b", app("requests: {cpu: 300m}"))
+			w.used("a/b", "app", cpu, 1, 2)
+			d.Kind, w.Usage.Containers[0].Kind, w.Cluster.Pods = "CronJob", "CronJob", nil
+		}, "a/b requests.cpu 10m", "was 300m"},
 		"Guaranteed stays so": {func(w *world) { one(w, "limits: {cpu: 500m, memory: 1Gi}", cpu, 1, 2) }, "", "Guaranteed"},
 		"a LimitRange would reject less": {func(w *world) {
 			one(w, "requests: {cpu: 300m}, limits: {cpu: 300m}", cpu, 1, 2)
