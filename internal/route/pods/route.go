@@ -125,7 +125,7 @@ func (l *look) decide(ctx context.Context) (err error) {
 	case l.version == "":
 		return errNoAPI
 	case slices.ContainsFunc(pods, replacedIfChanged):
-		return hint.With(errors.New("Longhorn deletes an instance manager whose request is not the one that it gave"), "use Longhorn's own setting, guaranteed-instance-manager-cpu")
+		return hint.With(errors.New("its pods are instance managers, which Longhorn deletes if their request is not the one that it gave"), "use Longhorn's own setting, guaranteed-instance-manager-cpu")
 	case live.Spec.Template.Spec.Resources != nil && raisesAny(live, l.budgeted):
 		return hint.With(errors.New("it has pod-level resources, within which via: pods only lowers a request"), "raise it at the workload's source")
 	}
