@@ -76,7 +76,7 @@ func refuseSecondNames(goals []*found, snap *record.Snapshot) {
 		}
 		for _, name := range []string{at.String(), at.Namespace + "/" + at.Name, at.Name} {
 			recorded, _ := budget.AddressOf(name)
-			if origin := snap.Items[name].Origin; origin != nil && origin.Kind == at.Kind && recorded.Same(at) {
+			if origin := snap.Items[name].Origin; origin != nil && name != f.Name && origin.Kind == at.Kind && recorded.Same(at) {
 				f.refusal = hint.With(fmt.Errorf("%s is already budgeted as %s", f.Live.Ref(), name), "keep that name alone, or run k3s-budget revert "+name+" first")
 			}
 		}

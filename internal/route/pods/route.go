@@ -66,6 +66,7 @@ func (r Route) Inspect(ctx context.Context, goal plan.Goal) (*plan.Change, error
 	case goal.Live == nil && l.installed.exists():
 		l.Next = l.installed.remove(plan.Repair, "")
 	case goal.Live != nil && l.Refuse(l.decide(ctx)) && l.State == plan.Refused:
+		l.HeldBy, l.Note = "", ""
 		l.standAside(ctx)
 	}
 	return l.Change, nil

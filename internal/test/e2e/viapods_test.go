@@ -107,6 +107,7 @@ func TestViaPodsHoldsRequestsWithNoWriteToTheWorkload(t *testing.T) {
 		equal(s.t, "a new pod's request", grantedCPU(web.replacePod()), "20m")
 		equal(s.t, "its note", web.onlyPod().Annotations[ownersNote], "1 app=100m,4Mi")
 		s.run(0, "verify")
+		s.run(0, "export", web.entry()).says("of Flux Kustomization", "cpu: 20m")
 
 		for name, c := range map[string]struct {
 			edit func(*corev1.Pod)
@@ -287,7 +288,7 @@ func TestViaPodsLeavesWhatItCannotResizeAndNeverBlocksAPod(t *testing.T) {
 		s.run(0, "apply", web.entry())
 		web.patch(`{"spec":{"template":{"spec":{"containers":[{"name":"app","resources":{"requests":{"cpu":"5m"},"limits":{"cpu":"15m"}}}]}}}}`)
 		web.awaitPods("15m")
-		s.json(0, "status", web.entry()).reports(web, "refused").says("above the limit of 15m")
+		s.json(0, "status").reports(web, "refused").says("above the limit of 15m")
 		agent.stop()
 	})
 }
