@@ -83,7 +83,7 @@ func TestOnlyThisHostsClusterIsContacted(t *testing.T) {
 		{"with no CA to check", func(c *clientcmdapi.Config, _ Local) {
 			c.Clusters["default"] = &clientcmdapi.Cluster{Server: other.url, InsecureSkipTLSVerify: true}
 		}, false},
-		{"on a host where k3s never ran", func(_ *clientcmdapi.Config, host Local) { must(t, os.Remove(host.CA)) }, false},
+		{"k3s's own entry, on a server with no CA file", func(_ *clientcmdapi.Config, host Local) { must(t, os.Remove(host.CA)) }, true},
 		{"admin.kubeconfig wins, with its files under the root", func(c *clientcmdapi.Config, host Local) {
 			other.addTo(c, "default")
 			admin := clientcmdapi.NewConfig()
