@@ -8,7 +8,10 @@ import (
 	"path"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/k3s-budget/k3s-budget/internal/budget"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
 )
 
 // Marker is the content of a marker. It is all comments, because k3s parses
@@ -48,3 +51,6 @@ func (a Addon) CopyPath() string {
 	stem, _, _ := strings.Cut(path.Base(a.Stock), ".")
 	return path.Join(a.Component, stem+".budget.yaml")
 }
+
+// Deployment is the addon's workload.
+func (a Addon) Deployment() kube.Ref { return kube.Deployments.Named(metav1.NamespaceSystem, a.Name) }

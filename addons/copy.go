@@ -3,50 +3,69 @@ package addons
 import (
 	"bytes"
 	"fmt"
+	"reflect"
 	"slices"
 	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/host/disk"
-	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/kube/object"
 	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 	"github.com/k3s-budget/k3s-budget/internal/record/header"
 	"github.com/k3s-budget/k3s-budget/internal/yamledit"
 )
 
-// Copy returns the stock manifest with the budget applied, under a header.
-// Lines that the budget does not touch keep their bytes, and the result is
-// proved to differ from stock in the declared fields alone.
+// Copy returns the stock manifest with the patches and then the budget applied,
+// under a header. Lines that neither touches keep their bytes, and the result
+// is proved to differ from stock in the declared fields alone.
 func (a Addon) Copy(stock []byte, entry *budget.Entry) ([]byte, error) {
-	objects, err := object.Decode(stock)
+	before, err := a.workloadIn(stock)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", a.Stock, err)
+		return nil, err
 	}
-	ref := kube.Deployments.Named(metav1.NamespaceSystem, a.Name)
-	deployment := objects.Find(ref)
-	if deployment == nil {
-		return nil, fmt.Errorf("%s has no %s", a.Stock, ref)
+	patched, err := a.Patched(stock, entry)
+	w := before
+	if err == nil && len(entry.Patches) > 0 {
+		w, err = a.workloadIn(patched)
 	}
-	w, err := workload.Decode(deployment)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", a.Stock, err)
+		return nil, err
 	}
 	values, err := w.Resolve(entry)
 	if err != nil {
 		return nil, err
 	}
-	body, err := yamledit.Apply(stock, ref.Type.Kind, a.Name, append(valueEdits(w, values), rolloutEdits(w, entry.Rollout)...))
+	// What a patch says of the rollout stands.
+	edits := slices.DeleteFunc(rolloutEdits(w, entry.Rollout), func(edit yamledit.Edit) bool {
+		return edit.Path[1] == "strategy" && !reflect.DeepEqual(w.Spec.Strategy, before.Spec.Strategy) ||
+			edit.Path[1] == "minReadySeconds" && w.Spec.MinReadySeconds != before.Spec.MinReadySeconds
+	})
+	body, err := yamledit.Apply(patched, w.Kind, a.Name, append(valueEdits(w, values), edits...))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", a.Stock, err)
 	}
 	head, err := header.Header{Stock: disk.Sum(stock), Entry: entry}.Text()
 	// A byte order mark is valid only at the very start of a file.
 	return append(head, bytes.TrimPrefix(body, []byte("\uFEFF"))...), err
+}
+
+func (a Addon) workloadIn(manifest []byte) (*workload.Workload, error) {
+	objects, err := object.Decode(manifest)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", a.Stock, err)
+	}
+	deployment := objects.Find(a.Deployment())
+	if deployment == nil {
+		return nil, fmt.Errorf("%s has no %s", a.Stock, a.Deployment())
+	}
+	w, err := workload.Decode(deployment)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", a.Stock, err)
+	}
+	return w, nil
 }
 
 func valueEdits(w *workload.Workload, values budget.Values) []yamledit.Edit {

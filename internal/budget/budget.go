@@ -44,6 +44,8 @@ type Entry struct {
 	Values  Values  `json:"values"`
 	Rollout Rollout `json:"rollout,omitempty"`
 	Via     Via     `json:"via,omitempty"`
+	// Patches change a packaged addon in any other way.
+	Patches []Patch `json:"patches,omitempty"`
 	// ValuesPaths gives, by container, the key of a chart's values that holds its
 	// requests and limits, with dots between its parts.
 	ValuesPaths map[string]string `json:"valuesPaths,omitempty"`
@@ -58,7 +60,7 @@ func (e *Entry) Equal(o *Entry) bool {
 	if e == nil || o == nil {
 		return e == o
 	}
-	return e.Rollout == o.Rollout && e.Via == o.Via && e.Values.Equal(o.Values) && maps.Equal(e.ValuesPaths, o.ValuesPaths)
+	return e.Rollout == o.Rollout && e.Via == o.Via && slices.EqualFunc(e.Patches, o.Patches, Patch.equal) && e.Values.Equal(o.Values) && maps.Equal(e.ValuesPaths, o.ValuesPaths)
 }
 
 // ValuesPath returns the valuesPath that stands for a container, or "".
@@ -123,4 +125,14 @@ func (b *Budget) AsAddon(name, addon string) (*Budget, error) {
 	entry.Name, entry.Rollout = addon, addons[addon].rollout
 	renamed.Entries[slices.Index(b.Entries, b.Entry(name))] = &entry
 	return renamed, entry.Validate()
+}
+
+// PlacedAs returns the entry with the places in the file of another that equals it. That of nil is nil.
+func (e *Entry) PlacedAs(other *Entry) *Entry {
+	if e == nil {
+		return nil
+	}
+	placed := *e
+	placed.places, placed.Patches = other.places, other.Patches
+	return &placed
 }

@@ -42,6 +42,9 @@ func (e *Entry) Validate() error {
 	} else if e.Rollout != "" {
 		return refuse(e.Name+": rollout does not apply here", "remove it")
 	}
+	if len(e.Patches) > 0 && !k.takes("patches") {
+		return refuse(e.Name+": patches do not apply here", "remove them")
+	}
 	for _, path := range e.ValuesPaths {
 		if err := checkValuesPath(path); err != nil {
 			return fmt.Errorf("%s: valuesPath: %w", e.Name, err)

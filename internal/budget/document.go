@@ -31,10 +31,15 @@ func readText(source string, r io.Reader) (string, error) {
 	if err != nil {
 		return "", refuse(fmt.Sprintf("%s: %v", source, err), "save the file as UTF-8")
 	}
-	lines := strings.Split(strings.Map(plainSpace, strings.ReplaceAll(string(text), "\r\n", "\n")), "\n")
+	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), "\n")
+	var patches verbatim
 	for i, line := range lines {
 		at := place{source: source, line: i + 1}
+		line, exact := patches.cut(line)
+		line = strings.Map(plainSpace, line)
 		switch rest := strings.TrimSpace(line); {
+		case rest == "" && exact != "":
+			lines[i] = line
 		case rest == "":
 			// YAML refuses a tab even on a line that holds nothing else.
 			lines[i] = ""
@@ -49,6 +54,7 @@ func readText(source string, r io.Reader) (string, error) {
 			// Twice, since in a:{b:1} the two matches share the brace.
 			lines[i] = tightColon.ReplaceAllString(tightColon.ReplaceAllString(line, "$1 $2"), "$1 $2")
 		}
+		lines[i] += exact
 	}
 	return strings.Join(lines, "\n"), nil
 }
@@ -61,15 +67,13 @@ func printable(r rune) rune {
 }
 
 // tightColon matches cpu:50m, which YAML reads as one word. No name or value
-// in a budget holds a colon, so it can only be a key and its value.
+// outside a patch holds a colon, so it can only be a key and its value.
 var tightColon = regexp.MustCompile(`((?:^|[{,])\s*[A-Za-z][\w./-]*:)([^\s:])`)
 
 // plainSpace undoes what pasting from a web page does to spaces.
 func plainSpace(r rune) rune {
 	switch {
-	case r == '\r':
-		return '\n'
-	case r == '\n' || r == '\t':
+	case r == '\t':
 		return r
 	case unicode.IsSpace(r):
 		return ' '
@@ -81,7 +85,7 @@ func plainSpace(r rune) rune {
 
 // document returns the root of the one YAML document in text, or nil.
 func document(source, text string) (*yaml.Node, error) {
-	roots, err := decode(text)
+	roots, err := decode(text, 2)
 	switch {
 	case err != nil:
 		return nil, syntaxError(source, text, err)
@@ -91,13 +95,13 @@ func document(source, text string) (*yaml.Node, error) {
 		return nil, place{source: source, line: roots[1].Line}.refuse(
 			"a second YAML document starts here", "remove the --- line and join the two into one budget")
 	}
-	return roots[0], (&expansion{source: source}).check(roots[0], 0)
+	return roots[0], (&expansion{source: source}).check(roots[0], 0, false)
 }
 
-// decode returns the roots of the documents that are not empty.
-func decode(text string) ([]*yaml.Node, error) {
+// decode returns the roots of at most so many documents that are not empty.
+func decode(text string, most int) ([]*yaml.Node, error) {
 	var roots []*yaml.Node
-	for decoder := yaml.NewDecoder(strings.NewReader(text)); len(roots) < 2; {
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); len(roots) < most; {
 		var doc yaml.Node
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			break
@@ -146,7 +150,7 @@ func faultyLine(lines []string, err error) int {
 		return min(max(line, 1), len(lines))
 	}
 	return 1 + sort.Search(len(lines)-1, func(i int) bool {
-		_, probe := decode(strings.Join(lines[:i+1], ""))
+		_, probe := decode(strings.Join(lines[:i+1], ""), 2)
 		return probe != nil && probe.Error() == err.Error()
 	})
 }

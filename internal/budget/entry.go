@@ -33,6 +33,8 @@ func (b *Budget) readEntry(it item, k kind) error {
 			err = e.readContainers(it, k)
 		case "valuesPath":
 			err = e.readValuesPath(it, "")
+		case "patches":
+			err = e.readPatches(it)
 		case "via":
 			err = e.readVia(it)
 		case "rollout":
@@ -50,7 +52,10 @@ func (b *Budget) readEntry(it item, k kind) error {
 	if e.Via == ViaPods && e.Rollout != "" {
 		return it.refuse("rollout does not apply with via: pods, which restarts nothing", "remove it")
 	}
-	if len(e.Values) == 0 && e.Rollout == "" {
+	if e.Via == ViaPods && len(e.Patches) > 0 {
+		return it.refuse("patches cannot stand beside via: pods, which writes no manifest", "remove one of the two")
+	}
+	if len(e.Values) == 0 && e.Rollout == "" && len(e.Patches) == 0 {
 		return nil
 	}
 	if len(b.Entries) == maxEntries {

@@ -22,7 +22,7 @@ type kind struct {
 func (k kind) takes(key string) bool { return slices.Contains(k.keys, key) }
 
 var (
-	manifestKeys = []string{"requests", "limits", "replicas", "rollout", "containers", "via"}
+	manifestKeys = []string{"requests", "limits", "replicas", "rollout", "containers", "via", "patches"}
 	workloadKind = kind{keys: []string{"requests", "limits", "replicas", "maxReplicas", "containers", "valuesPath", "via"}}
 	reservedKind = kind{keys: []string{"kube", "system"}}
 )

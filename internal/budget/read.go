@@ -57,7 +57,7 @@ func Read(source string, r io.Reader) (*Budget, error) {
 			return nil, err
 		}
 	}
-	return b, nil
+	return b, b.checkPatchSize()
 }
 
 func checkVersion(it item) error {
@@ -147,7 +147,7 @@ func wrongLevel(it item) error {
 	switch _, addon := addons[Canonical(name)]; {
 	case slices.ContainsFunc(resourceKeys, is):
 		home = "under requests or limits, or under reserved's kube or system"
-	case name == "rollout":
+	case name == "rollout" || name == "patches":
 		home = "directly under coredns, metrics-server or local-path-provisioner"
 	case slices.ContainsFunc(manifestKeys, is):
 		home = "directly under the name of an addon or workload"

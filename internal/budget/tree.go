@@ -1,6 +1,7 @@
 package budget
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -19,12 +20,15 @@ const (
 // has passed, the rest of the package follows aliases without limits.
 type expansion struct {
 	source string
-	nodes  int
-	open   []*yaml.Node
+	// at, if set, is the line of the file that holds the document as text.
+	at    int
+	nodes int
+	open  []*yaml.Node
 }
 
-func (x *expansion) check(n *yaml.Node, depth int) error {
-	at := place{source: x.source, line: n.Line}
+// check lets the text of a patch be of any length, as patches have a limit of their own.
+func (x *expansion) check(n *yaml.Node, depth int, inPatch bool) error {
+	at := place{source: x.source, line: cmp.Or(x.at, n.Line)}
 	x.nodes++
 	switch {
 	case x.nodes > maxNodes:
@@ -32,17 +36,18 @@ func (x *expansion) check(n *yaml.Node, depth int) error {
 			"use fewer aliases, and none that repeat other aliases")
 	case depth > maxDepth:
 		return tooDeep(at)
-	case len(n.Value) > maxScalar:
+	case len(n.Value) > maxScalar && !inPatch:
 		return at.refuse(fmt.Sprintf("%s is over the limit of %d bytes", show(n.Value), maxScalar),
 			"check for a missing quote, or text pasted by mistake")
 	case n.Kind == yaml.AliasNode && slices.Contains(x.open, n.Alias):
 		return at.refuse("the alias *"+show(n.Value)+" contains itself", "write the values out in its place")
 	case n.Kind == yaml.AliasNode:
-		return x.check(n.Alias, depth)
+		return x.check(n.Alias, depth, inPatch)
 	}
 	x.open = append(x.open[:depth], n)
-	for _, child := range n.Content {
-		if err := x.check(child, depth+1); err != nil {
+	for i, child := range n.Content {
+		patches := n.Kind == yaml.MappingNode && i%2 == 1 && strings.EqualFold(n.Content[i-1].Value, "patches")
+		if err := x.check(child, depth+1, inPatch || patches); err != nil {
 			return err
 		}
 	}

@@ -59,6 +59,8 @@ func routeFaults(seen Observation) (plan.EntryState, []string) {
 	switch {
 	case seen.Route == plan.Refused:
 		return plan.StateRefused, faults
+	case seen.Route == plan.Rejected:
+		return plan.StateFailed, faults
 	case seen.Route == plan.RestartNeeded:
 		return plan.StateRestartNeeded, faults
 	case seen.Unrecorded:

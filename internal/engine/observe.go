@@ -37,10 +37,11 @@ func (e *Engine) observe(actor Actor, item record.Item, c *plan.Change) Observat
 		}
 	}
 	if c.Live != nil && c.Planned != nil {
-		seen.Rolls = c.Restarts || len(seen.Differences) > 0
 		if len(seen.Differences) > 0 {
 			seen.Drift = c.Now
 		}
+		seen.Differences = append(seen.Differences, c.Drifted...)
+		seen.Rolls = c.Restarts || len(seen.Differences) > 0
 		if seen.Rolls || item.Change != nil {
 			seen.Template = c.Planned.TemplateID()
 		}

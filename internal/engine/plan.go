@@ -137,7 +137,7 @@ func (e *Engine) goals(ctx context.Context, request Request, snap *record.Snapsh
 		}
 		if goal.Entry.Equal(goal.Previous) {
 			// Another spelling of the same values must not rewrite a file.
-			goal.Entry = goal.Previous
+			goal.Entry = goal.Previous.PlacedAs(goal.Entry)
 		}
 		goals = append(goals, goal)
 	}

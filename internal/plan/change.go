@@ -84,6 +84,10 @@ type Diff struct {
 	// Now and Wanted hold the budgeted fields.
 	Now, Wanted budget.Values
 	Files       []File
+	// Objects, if set, say what Files do to each object, which is easier to read.
+	Objects []File
+	// Drifted names the fields beyond the budgeted ones that are not as they should be.
+	Drifted []string
 	// Edits are hand edits that reaching the goal would overwrite.
 	Edits []string
 	// KeepEdits says how to keep them, where the owner has a place for them.
@@ -202,7 +206,7 @@ func (c *Change) Differs() bool {
 	if !c.Writable() {
 		return !c.Now.Equal(c.Wanted)
 	}
-	return c.Unrecorded || c.Due() || c.Store.Due() || c.State == Waiting || c.State == Rejected || len(c.Files) > 0 || !c.Now.Equal(c.Wanted)
+	return c.Unrecorded || c.Due() || c.Store.Due() || c.State == Waiting || c.State == Rejected || len(c.Files)+len(c.Drifted) > 0 || !c.Now.Equal(c.Wanted)
 }
 
 // About puts the entry's name before an error, unless the error already opens
@@ -211,6 +215,11 @@ func (c *Change) About(err error) error {
 	if entry := c.Goal.Entry; entry != nil {
 		for field := range entry.Values {
 			if strings.HasPrefix(err.Error(), entry.Place(field)) {
+				return err
+			}
+		}
+		for i := range entry.Patches {
+			if strings.HasPrefix(err.Error(), entry.PatchPlace(i)) {
 				return err
 			}
 		}

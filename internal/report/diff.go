@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/kube/units"
@@ -17,7 +18,11 @@ type diffEntryJSON struct {
 	Restarts int        `json:"restarts"`
 	Edits    []string   `json:"edits"`
 	Files    []fileJSON `json:"files"`
-	Refusal  *problem   `json:"refusal,omitempty"`
+	// Objects say what patches do to each object, under its name as the path.
+	Objects []fileJSON `json:"objects,omitempty"`
+	// KeepEdits says how to keep the edits.
+	KeepEdits string   `json:"keepEdits,omitempty"`
+	Refusal   *problem `json:"refusal,omitempty"`
 	// Shrinks says that the old pods are lowered in place first.
 	Shrinks  bool     `json:"shrinks"`
 	Eviction *problem `json:"eviction,omitempty"`
@@ -51,9 +56,12 @@ func (p *Printer) Diff(pl *plan.Plan, refusal error) {
 		worst, _ := worstCase(pl.Forecast)
 		out := diffJSON{p.envelope(refusal), pl.Source, pl.Differs(), []diffEntryJSON{}, net, nodesOf(pl.Forecast), worst, list(pl.Dropped), problemOf(pl.Unchecked)}
 		for _, c := range pl.Changes {
-			entry := diffEntryJSON{entryOf(c), c.Differs(), restarts(c), list(c.Edits), []fileJSON{}, problemOf(c.Refusal()), c.Shrinks, problemOf(c.Eviction())}
+			entry := diffEntryJSON{entryOf(c), c.Differs(), restarts(c), list(c.Edits), []fileJSON{}, nil, c.KeepEdits, problemOf(c.Refusal()), c.Shrinks, problemOf(c.Eviction())}
 			for _, f := range c.Files {
 				entry.Files = append(entry.Files, fileOf(f))
+			}
+			for _, f := range c.Objects {
+				entry.Objects = append(entry.Objects, fileOf(f))
 			}
 			out.Entries = append(out.Entries, entry)
 		}
@@ -70,7 +78,11 @@ func (p *Printer) Diff(pl *plan.Plan, refusal error) {
 	}
 	p.asides(pl)
 	for _, c := range pl.Changes {
-		for _, f := range c.Files {
+		shown := c.Files
+		if len(c.Objects) > 0 {
+			shown = c.Objects
+		}
+		for _, f := range shown {
 			p.printf("\n")
 			p.unified(fileOf(f).Diff)
 		}
@@ -133,6 +145,11 @@ func (p *Printer) summary(pl *plan.Plan, net amounts) {
 	}
 	p.section("Pods that restart:", restarting)
 	p.section(yellow("Hand edits that apply would overwrite, so it needs --overwrite-edits:"), edits)
+	for _, c := range pl.Changes {
+		if strings.Contains(c.KeepEdits, "\n") {
+			p.printf("To keep those of %s, %s\n", line(c.Goal.Name), Plain(c.KeepEdits))
+		}
+	}
 }
 
 // otherDifference is the row of a change that alters no budgeted value.
@@ -140,6 +157,10 @@ func otherDifference(c *plan.Change) []string {
 	switch {
 	case c.Refusal() != nil:
 		return []string{"(refused)", "", ""}
+	case len(c.Objects) > 0:
+		return []string{"(patches)", "differ", "see below"}
+	case len(c.Drifted) > 0:
+		return []string{"(patches)", "drifted", "as patched"}
 	case len(c.Files) > 0:
 		return []string{"(files)", "differ", "see below"}
 	case c.Store.Due() && !c.Unrecorded:

@@ -83,6 +83,9 @@ func Changes(c *plan.Change) string {
 			changes = append(changes, fmt.Sprintf("%s %s -> %s", row.Label, row.Now, row.Wanted))
 		}
 	}
+	if len(c.Objects)+len(c.Drifted) > 0 {
+		changes = append(changes, "patches")
+	}
 	return strings.Join(changes, ", ")
 }
 

@@ -66,11 +66,9 @@ func listMismatches(path string, want, have []any) []string {
 	var paths []string
 	if keys := mergeKeys[path[strings.LastIndex(path, ".")+1:]]; keys != nil {
 		for _, item := range want {
-			key, id := identify(item, keys)
-			same := func(other any) bool { _, otherID := identify(other, []string{key}); return otherID == id }
-			itemPath := fmt.Sprintf("%s[%s]", path, id)
-			if i := slices.IndexFunc(have, same); i >= 0 {
-				paths = append(paths, mismatches(itemPath, item, have[i])...)
+			id, other := counterpart(item, have, keys)
+			if itemPath := fmt.Sprintf("%s[%s]", path, id); other != nil {
+				paths = append(paths, mismatches(itemPath, item, other)...)
 			} else {
 				paths = append(paths, itemPath)
 			}
@@ -81,6 +79,17 @@ func listMismatches(path string, want, have []any) []string {
 		return []string{path}
 	}
 	return nil
+}
+
+// counterpart finds an item in another list, by the first of keys that it has.
+func counterpart(item any, others []any, keys []string) (id string, other any) {
+	key, id := identify(item, keys)
+	for _, other := range others {
+		if _, otherID := identify(other, []string{key}); otherID == id {
+			return id, other
+		}
+	}
+	return id, nil
 }
 
 func identify(item any, keys []string) (key, id string) {

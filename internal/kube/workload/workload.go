@@ -26,10 +26,11 @@ type Workload struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
-		Replicas *int32
-		Selector *metav1.LabelSelector
-		Template corev1.PodTemplateSpec
-		Paused   bool
+		Replicas        *int32
+		Selector        *metav1.LabelSelector
+		Template        corev1.PodTemplateSpec
+		Paused          bool
+		MinReadySeconds int32
 		// Strategy is a Deployment's, and UpdateStrategy that of the other kinds.
 		Strategy, UpdateStrategy strategy
 		VolumeClaimTemplates     []struct{ Metadata struct{ Name string } }

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
+	"unicode/utf16"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
@@ -35,6 +36,13 @@ func (h Header) Text() ([]byte, error) {
 		what, stock = "copy", "# stock: sha256:"+h.Stock+"\n"
 	}
 	encoded, err := json.Marshal(h.Entry)
+	// A patch may hold characters that YAML refuses, or ends a line at, even in a comment.
+	encoded = beyondASCII.ReplaceAllFunc(encoded, func(char []byte) (escaped []byte) {
+		for _, unit := range utf16.Encode(bytes.Runes(char)) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
+		}
+		return escaped
+	})
 	return fmt.Appendf(nil, `# k3s-budget %s, format %d
 # Edits here are undone: change the budget file and run k3s-budget apply.
 %s# budget: %s
@@ -42,8 +50,9 @@ func (h Header) Text() ([]byte, error) {
 }
 
 var (
-	signature = regexp.MustCompile(`(?m)^\x{FEFF}?# k3s-budget (copy|marker|drop-in), format (\d{1,9})\s*$`)
-	origin    = regexp.MustCompile(`(?m)^(?:# stock: sha256:(\w+)\s*\n)?# budget: (.*)$`)
+	beyondASCII = regexp.MustCompile(`[^ -~]`)
+	signature   = regexp.MustCompile(`(?m)^\x{FEFF}?# k3s-budget (copy|marker|drop-in), format (\d{1,9})\s*$`)
+	origin      = regexp.MustCompile(`(?m)^(?:# stock: sha256:(\w+)\s*\n)?# budget: (.*)$`)
 )
 
 // Read reads the header of a file that belongs to the entry of that name.

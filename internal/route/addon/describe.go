@@ -3,15 +3,8 @@ package addon
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
-	"path/filepath"
-	"slices"
-	"strings"
-
-	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"github.com/k3s-budget/k3s-budget/addons"
 	"github.com/k3s-budget/k3s-budget/internal/budget"
@@ -68,7 +61,11 @@ func (l *look) describe(ctx context.Context) error {
 	}
 	l.Wanted, l.restored = target.workload.Values(fields), l.handSet(target.workload)
 	maps.Copy(l.Wanted, l.restored)
-	if fields = l.Wanted; l.acknowledged() && l.Live != nil && l.Live.Values(fields).Equal(l.Wanted) {
+	l.listObjects(target)
+	if err := l.findDrift(ctx, target); err != nil {
+		return err
+	}
+	if fields = l.Wanted; l.acknowledged() && len(l.Drifted) == 0 && l.Live != nil && l.Live.Values(fields).Equal(l.Wanted) {
 		l.Now, l.Planned = l.Wanted, l.Live
 		return nil
 	}
@@ -82,22 +79,16 @@ func (l *look) describe(ctx context.Context) error {
 		if _, err := l.Live.With(l.Wanted).Resolve(l.entry); err != nil {
 			return err
 		}
-		// k3s sets all that the file declares, and removes what the last one declared and this does not.
-		declared := budget.Values{}
-		if before.workload != nil {
-			for field := range workload.Resources(&before.workload.Spec.Template.Spec) {
-				declared[field] = budget.Value{}
-			}
+		planned, err := l.planned(before, target)
+		if err != nil {
+			return err
 		}
-		maps.Copy(declared, workload.Resources(&target.workload.Spec.Template.Spec))
-		maps.Copy(declared, l.Wanted)
-		l.Now, l.Planned = l.Live.Values(fields), l.Live.With(declared)
-		if l.entry != nil || !l.tree.surges() {
+		l.Now, l.Planned = l.Live.Values(fields), planned.With(l.Wanted)
+		if l.entry == nil && l.tree.surges() {
 			// A revert rolls with the surge strategy still in force.
-			l.Planned.Spec.Strategy = target.workload.Spec.Strategy
+			l.Planned.Spec.Strategy = l.Live.Spec.Strategy
 		}
-		l.Planned.Spec.Template.Spec.TopologySpreadConstraints = target.workload.Spec.Template.Spec.TopologySpreadConstraints
-		l.Restarts = !workload.SameTemplate(l.Live, l.Live.With(l.Wanted)) || before.workload != nil && !workload.SameTemplate(before.workload, target.workload)
+		l.Restarts = l.Restarts || !workload.SameTemplate(l.Live, l.Live.With(l.Wanted)) || before.workload != nil && !workload.SameTemplate(before.workload, target.workload)
 	}
 	if l.ack == nil || before.workload == nil {
 		return nil
@@ -107,6 +98,24 @@ func (l *look) describe(ctx context.Context) error {
 	}
 	l.noteHandSet(before.workload, budgeted)
 	return l.findEdits(ctx, before, target)
+}
+
+// planned returns the Deployment as k3s will leave it: it sets all that the
+// target declares, and removes what the last file declared and the target does not.
+func (l *look) planned(before, target declared) (*workload.Workload, error) {
+	next := target.objects.Find(l.deployment())
+	if l.liveJSON == nil {
+		return target.workload, nil
+	}
+	last := before.objects.Find(l.deployment())
+	if last == nil {
+		last = l.declare(l.active().Data).objects.Find(l.deployment())
+	}
+	merged, err := object.Applied(kube.Deployments, l.liveJSON, last, next)
+	if err != nil {
+		return nil, fmt.Errorf("work out what k3s will make of %s: %w", l.deployment(), err)
+	}
+	return workload.Decode(merged)
 }
 
 func (l *look) listFiles() {
@@ -151,72 +160,6 @@ func (l *look) checkRemovable(before *workload.Workload, budgeted budget.Values)
 			return hint.With(fmt.Errorf("%s was set to %s by hand, and k3s will not remove it", field.Key, l.Now[field]),
 				"remove it with kubectl -n kube-system edit deployment "+l.addon.Name)
 		}
-	}
-	return nil
-}
-
-// findEdits names the live fields that match neither the file that k3s last
-// applied nor the target. k3s sets every field that a file declares.
-func (l *look) findEdits(ctx context.Context, before, target declared) error {
-	var budgeted []string
-	for field := range l.Wanted {
-		budgeted = append(budgeted, target.workload.Path(field))
-	}
-	objects := slices.DeleteFunc(slices.Clone(target.objects), func(o object.Object) bool { return l.Goal.SkipEditCheck || before.objects.Find(o.Ref) == nil })
-	lives := make([]*json.RawMessage, len(objects))
-	group, ctx := errgroup.WithContext(ctx)
-	for i, o := range objects {
-		group.Go(func() (err error) { lives[i], err = kube.Get[json.RawMessage](ctx, l.API, o.Ref); return err })
-	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	for i, o := range objects {
-		old, live := before.objects.Find(o.Ref), lives[i]
-		if live == nil {
-			l.Edits = append(l.Edits, o.Ref.String()+": deleted")
-			continue
-		}
-		edited, err := object.Mismatches(old, *live)
-		if err != nil {
-			return err
-		}
-		if len(edited) == 0 {
-			continue
-		}
-		overwritten, err := object.Mismatches(o.JSON, *live)
-		if err != nil {
-			return err
-		}
-		for _, path := range overwritten {
-			if slices.Contains(edited, path) && (o.Ref != l.deployment() || !slices.Contains(budgeted, path)) {
-				l.Edits = append(l.Edits, o.Ref.String()+": "+path)
-				l.Restarts = l.Restarts || strings.HasPrefix(path, "spec.template.")
-			}
-		}
-	}
-	return nil
-}
-
-// check tries the change. A copy that the API rejects would make k3s apply
-// every manifest again at every poll.
-func (l *look) check(ctx context.Context, target declared) error {
-	if len(l.Files) == 0 {
-		return nil
-	}
-	if err := unix.Access(filepath.Dir(l.tree.stock.Path), unix.W_OK); err != nil {
-		return hint.With(fmt.Errorf("cannot write in %s: %w", l.Host.Manifests, err), "run this as root, with the disk mounted read-write")
-	}
-	if l.API == nil || l.entry == nil {
-		return nil
-	}
-	write := kube.Write[json.RawMessage]{Ref: l.deployment(), Body: target.objects.Find(l.deployment()), DryRun: true}
-	send := write.Replace
-	if l.Live == nil {
-		send = write.Create
-	}
-	if _, err := send(ctx, l.API); err != nil {
-		return plan.DryRunFailed(err)
 	}
 	return nil
 }

@@ -4,10 +4,9 @@ package addon
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/k3s-budget/k3s-budget/addons"
 	"github.com/k3s-budget/k3s-budget/internal/budget"
@@ -42,6 +41,8 @@ type look struct {
 	entry *budget.Entry
 	// base is the stock to build on, and target the file that k3s should apply.
 	base, target []byte
+	// liveJSON is the Deployment as the cluster has it.
+	liveJSON json.RawMessage
 	// restored are the values, set by hand before the budget, that go back now.
 	restored budget.Values
 	// decoded holds the files that this look has decoded, by their content.
@@ -61,7 +62,12 @@ func (r *Route) Inspect(ctx context.Context, goal plan.Goal) (*plan.Change, erro
 		if l.ack, err = readAck(ctx, r.API, addon); err != nil {
 			return nil, err
 		}
-		if l.Live, err = kube.Get[workload.Workload](ctx, r.API, l.deployment()); err != nil {
+		live, err := kube.Get[json.RawMessage](ctx, r.API, l.deployment())
+		if live != nil {
+			l.liveJSON = *live
+			l.Live, err = workload.Decode(*live)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -94,9 +100,7 @@ func (l *look) checkFolder() error {
 	return nil
 }
 
-func (l *look) deployment() kube.Ref {
-	return kube.Deployments.Named(metav1.NamespaceSystem, l.addon.Name)
-}
+func (l *look) deployment() kube.Ref { return l.addon.Deployment() }
 
 // fromAfar compares without the files.
 func (l *look) fromAfar() {
@@ -139,7 +143,11 @@ func (l *look) decide(ctx context.Context) error {
 	}
 	l.target = l.base
 	if l.entry != nil {
-		if l.target, err = l.addon.Copy(l.base, l.entry); err != nil {
+		l.target, err = l.addon.Copy(l.base, l.entry)
+		if errors.Is(err, addons.ErrPatch) && l.tree.copy.Exists && !l.Goal.Planning && l.entry.Equal(l.Goal.Previous) {
+			l.Set(plan.Rejected, hint.With(fmt.Errorf("%w; the last good copy stays, so the addon misses this upgrade of k3s", err), "adapt the patch to the new "+l.addon.Stock+", and run k3s-budget apply"))
+			return nil
+		} else if err != nil {
 			return err
 		}
 	}
@@ -174,7 +182,7 @@ func (l *look) converge(ctx context.Context, holder holder) error {
 		if due, err := l.restoreHandSet(ctx); due || err != nil {
 			return err
 		}
-		if l.Live == nil || !l.Now.Equal(l.Wanted) {
+		if l.Live == nil || !l.Now.Equal(l.Wanted) || len(l.Drifted) > 0 {
 			l.repairDrift()
 		}
 	case l.asked():

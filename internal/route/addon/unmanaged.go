@@ -119,9 +119,18 @@ func (l *look) overridden(theirs []override) error {
 	for _, file := range files {
 		words = append(words, shellescape.Quote(file))
 	}
-	steps := []string{"to move over with no object deleted, put your requests and limits in the budget; other edits will be lost."}
+	steps := []string{"to move over with no object deleted and no edit lost:"}
+	var all object.Objects
+	for _, o := range theirs {
+		all = append(all, o.objects...)
+	}
+	if carried, err := l.addon.Carry(stock, all, l.Goal.Entry, true); err != nil {
+		steps = append(steps, "Write your edits as patches in the budget. They could not be worked out for you: "+err.Error())
+	} else if text := advice(carried); text != "" {
+		steps = append(steps, "First "+text)
+	}
 	if len(extras) > 0 {
-		steps = append(steps, fmt.Sprintf("First copy %s into %s, and wait for k3s to apply it.",
+		steps = append(steps, fmt.Sprintf("Copy %s into %s, and wait for k3s to apply it.",
 			strings.Join(extras, ", "), filepath.Join(l.Host.Manifests, name+"-extra.yaml")))
 	}
 	steps = append(steps, "Then run, as root on each server:")

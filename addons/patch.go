@@ -1,0 +1,197 @@
+package addons
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/k3s-budget/k3s-budget/internal/budget"
+	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/kube/object"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
+	"github.com/k3s-budget/k3s-budget/internal/yamledit"
+)
+
+// ErrPatch marks a patch that does not apply to a stock manifest.
+var ErrPatch = errors.New("the patch does not apply")
+
+// Patched returns stock with an entry's patches applied, in order. Objects
+// that no patch changes keep their bytes.
+func (a Addon) Patched(stock []byte, entry *budget.Entry) ([]byte, error) {
+	if len(entry.Patches) == 0 {
+		return stock, nil
+	}
+	before, err := object.Decode(stock)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", a.Stock, err)
+	}
+	after := slices.Clone(before)
+	for i, p := range entry.Patches {
+		if err := a.patch(after, p, entry); err != nil {
+			return nil, fmt.Errorf("%s: %w: %w", entry.PatchPlace(i), ErrPatch, err)
+		}
+	}
+	for i, o := range after {
+		if object.Equal(o.JSON, before[i].JSON) {
+			continue
+		}
+		if stock, err = yamledit.Replace(stock, o.Ref.Type.Kind, o.Ref.Name, o.JSON); err != nil {
+			return nil, fmt.Errorf("%s: %w", a.Stock, err)
+		}
+	}
+	// The proof: Kubernetes reads the text as exactly the patched objects.
+	written, err := object.Decode(stock)
+	if err != nil || !slices.EqualFunc(written, after, func(x, y object.Object) bool { return object.Equal(x.JSON, y.JSON) }) {
+		return nil, fmt.Errorf("%s: the patched objects cannot be written so that they read back the same", a.Stock)
+	}
+	return stock, nil
+}
+
+func (a Addon) patch(objects object.Objects, p budget.Patch, entry *budget.Entry) error {
+	var picked []int
+	var all, names []string
+	for i, o := range objects {
+		if all = append(all, o.Ref.Type.Kind+" "+o.Ref.Name); picks(p.Target, o) {
+			picked, names = append(picked, i), append(names, o.Ref.Name)
+		}
+	}
+	if len(picked) == 0 {
+		return hint.With(fmt.Errorf("%s has no %s", a.Stock, p.Target), "only that file's objects can be patched: "+strings.Join(all, ", "))
+	}
+	if t := p.Target; len(picked) > 1 && t.Name == "" && t.LabelSelector == "" && t.AnnotationSelector == "" {
+		return hint.With(fmt.Errorf("the target fits several objects: %s", strings.Join(names, ", ")), "give it a name")
+	}
+	for _, i := range picked {
+		o := objects[i]
+		patched, err := patchOne(o, p)
+		if err == nil {
+			err = checkPatched(o, patched)
+		}
+		if err == nil && o.Ref == a.Deployment() {
+			err = checkUnbudgeted(o, p, entry)
+		}
+		if err != nil {
+			return err
+		}
+		objects[i].JSON = patched
+	}
+	return nil
+}
+
+func picks(t budget.Target, o object.Object) bool {
+	var head metav1.PartialObjectMetadata
+	_ = json.Unmarshal(o.JSON, &head) // With no labels, it matches no selector.
+	api := head.GroupVersionKind()
+	for _, pair := range [][2]string{{t.Group, api.Group}, {t.Version, api.Version}, {t.Kind, api.Kind}, {t.Name, o.Ref.Name}, {t.Namespace, o.Ref.Namespace}} {
+		if matched, _ := regexp.MatchString("^(?:"+pair[0]+")$", pair[1]); !matched && pair[0] != "" {
+			return false
+		}
+	}
+	selects := func(selector string, set labels.Set) bool {
+		parsed, err := labels.Parse(selector)
+		return err == nil && parsed.Matches(set)
+	}
+	return selects(t.LabelSelector, head.Labels) && selects(t.AnnotationSelector, head.Annotations)
+}
+
+func patchOne(o object.Object, p budget.Patch) (patched json.RawMessage, err error) {
+	if p.IsJSONPatch() {
+		operations, err := jsonpatch.DecodePatch(p.Body)
+		if err != nil {
+			return nil, hint.With(errors.New("it is a list, but not of operations"), "give each item an op and a path")
+		}
+		// A few copies of a copy could fill the memory.
+		if n := len(slices.DeleteFunc(slices.Clone(operations), func(op jsonpatch.Operation) bool { return op.Kind() != "copy" })); n > maxCopies {
+			return nil, fmt.Errorf("it has more than %d copy operations", maxCopies)
+		}
+		if patched, err = operations.Apply(o.JSON); len(patched) > corev1.MaxSecretSize {
+			err = errors.New("it makes the object larger than 1 MiB")
+		}
+		return patched, err
+	}
+	// As in kustomize, what a merge patch calls itself serves only to find its target.
+	var body, meta map[string]json.RawMessage
+	if err := json.Unmarshal(p.Body, &body); err != nil {
+		return nil, err
+	}
+	if directive := string(body["$patch"]); directive == `"delete"` {
+		return nil, errDeletes
+	}
+	delete(body, "apiVersion")
+	delete(body, "kind")
+	if json.Unmarshal(body["metadata"], &meta) == nil && meta != nil {
+		delete(meta, "name")
+		delete(meta, "namespace")
+		body["metadata"], _ = json.Marshal(meta) // It was JSON a moment ago.
+	}
+	text, _ := json.Marshal(body)
+	return object.Merge(o.Ref.Type, o.JSON, text)
+}
+
+const maxCopies = 8
+
+var errDeletes = hint.With(errors.New("it deletes or renames the object"), "to do without an object, disable the addon and keep a manifest of your own")
+
+func checkPatched(before object.Object, patched json.RawMessage) error {
+	after, err := object.Decode(patched)
+	if err != nil || len(after) != 1 || after[0].Ref != before.Ref {
+		return errDeletes
+	}
+	faults, err := object.UnknownFields(before.Ref.Type, patched)
+	if err != nil {
+		return hint.With(err, "quote a value that is meant as text")
+	}
+	// A later k3s may have fields that this release does not know.
+	known, _ := object.UnknownFields(before.Ref.Type, before.JSON)
+	if faults = slices.DeleteFunc(faults, func(fault string) bool { return slices.Contains(known, fault) }); len(faults) > 0 {
+		return hint.With(errors.New(strings.Join(faults, "; ")), "see kubectl explain "+strings.ToLower(before.Ref.Type.Kind))
+	}
+	return nil
+}
+
+// checkUnbudgeted refuses a patch that sets a budgeted field, whatever it sets
+// it to: it is tried on values that nobody would write.
+func checkUnbudgeted(o object.Object, p budget.Patch, entry *budget.Entry) error {
+	w, err := workload.Decode(o.JSON)
+	if err != nil {
+		return err
+	}
+	marks := w.Values(w.Named(entry))
+	for field := range marks {
+		marks[field] = budget.Count(70001)
+	}
+	for _, mark := range w.PatchesOf(marks) {
+		text, _ := json.Marshal(mark) // It is plain data.
+		if o.JSON, err = object.Merge(o.Ref.Type, o.JSON, text); err != nil {
+			return err
+		}
+	}
+	// A patch that tests a budgeted field fails on the marks, and sets nothing.
+	patched, _ := patchOne(o, p)
+	if after, err := workload.Decode(patched); err == nil {
+		for _, field := range marks.Fields() {
+			if !after.Values(marks)[field].Equal(marks[field]) {
+				return hint.With(fmt.Errorf("it sets %s, which the entry also budgets", field.Key), "keep one of the two")
+			}
+		}
+	}
+	return nil
+}
+
+// LastPatchOf returns the index of the last of an entry's patches that is for an object, or else 0.
+func LastPatchOf(entry *budget.Entry, o object.Object) int {
+	for i, p := range slices.Backward(entry.Patches) {
+		if picks(p.Target, o) {
+			return i
+		}
+	}
+	return 0
+}

@@ -1,0 +1,246 @@
+package budget
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+// maxPatchBytes bounds all the patches of one budget, as JSON.
+const maxPatchBytes = 256 << 10
+
+// Patch is one item of kustomize's patches. Its JSON form is a stored format.
+type Patch struct {
+	Target Target `json:"target"`
+	// Body is a JSON patch if it is a list, and otherwise a strategic merge patch.
+	Body json.RawMessage `json:"patch"`
+
+	// place says where in the file it was written.
+	place string
+}
+
+// Target picks the objects to patch. As in kustomize, each of its names is a regular expression.
+type Target struct {
+	Group              string `json:"group,omitempty"`
+	Version            string `json:"version,omitempty"`
+	Kind               string `json:"kind,omitempty"`
+	Name               string `json:"name,omitempty"`
+	Namespace          string `json:"namespace,omitempty"`
+	LabelSelector      string `json:"labelSelector,omitempty"`
+	AnnotationSelector string `json:"annotationSelector,omitempty"`
+}
+
+func (t *Target) fields() map[string]*string {
+	return map[string]*string{
+		"group": &t.Group, "version": &t.Version, "kind": &t.Kind, "name": &t.Name, "namespace": &t.Namespace,
+		"labelSelector": &t.LabelSelector, "annotationSelector": &t.AnnotationSelector,
+	}
+}
+
+func (t Target) String() string {
+	return cmp.Or(strings.Join(strings.Fields(t.Kind+" "+t.Name+" "+t.LabelSelector+" "+t.AnnotationSelector), " "), "any object")
+}
+
+// IsJSONPatch tells the two kinds of patch apart.
+func (p Patch) IsJSONPatch() bool { return bytes.HasPrefix(p.Body, []byte("[")) }
+
+func (p Patch) equal(o Patch) bool {
+	var a, b bytes.Buffer
+	return p.Target == o.Target && json.Compact(&a, p.Body) == nil && json.Compact(&b, o.Body) == nil && bytes.Equal(a.Bytes(), b.Bytes())
+}
+
+// PatchPlace returns the start of a message about the entry's patch at an index.
+func (e *Entry) PatchPlace(index int) string {
+	return cmp.Or(e.Patches[index].place, fmt.Sprintf("%s: patch %d", e.Name, index+1)) + " (" + show(e.Patches[index].Target.Kind) + ")"
+}
+
+const patchExample = "- {target: {kind: Deployment}, patch: ...}"
+
+func (e *Entry) readPatches(list item) error {
+	if empty(list.node) {
+		return nil
+	}
+	if list.node.Kind != yaml.SequenceNode {
+		return list.refuse("expected a list", "start each patch with a dash, as in "+patchExample)
+	}
+	for i, node := range list.node.Content {
+		it := item{place: place{list.source, node.Line, fmt.Sprintf("%s[%d]", list.path, i)}, node: resolve(node)}
+		if err := e.readPatch(it); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *Entry) readPatch(it item) error {
+	items, err := it.items("patch: ...", strings.ToLower)
+	if err != nil {
+		return err
+	}
+	var target Target
+	var bodies []json.RawMessage
+	for _, part := range items {
+		switch part.name {
+		case "target":
+			err = target.read(part)
+		case "patch":
+			bodies, err = readBodies(part)
+		case "path":
+			err = part.refuse("a patch cannot be read from another file, as every server needs it", "paste that file's content under patch: |")
+		default:
+			err = unknown(part, "key", []string{"target", "patch"})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if len(bodies) == 0 {
+		return it.refuse("the patch is empty", "write it under patch: |, or remove this item")
+	}
+	for _, body := range bodies {
+		p := Patch{Target: target, Body: body, place: it.String()}
+		if target == (Target{}) {
+			if p.Target = ownTarget(body); p.Target.Kind == "" || p.Target.Name == "" {
+				return it.refuse("the patch has no target, and names no kind and name of its own", "add target: {kind: Deployment}")
+			}
+		}
+		e.Patches = append(e.Patches, p)
+	}
+	return nil
+}
+
+// ownTarget is the object that a strategic merge patch names.
+func ownTarget(body json.RawMessage) Target {
+	var head struct {
+		Kind     string
+		Metadata struct{ Name, Namespace string }
+	}
+	_ = json.Unmarshal(body, &head) // A JSON patch names none.
+	return Target{Kind: head.Kind, Name: head.Metadata.Name, Namespace: head.Metadata.Namespace}
+}
+
+func (t *Target) read(section item) error {
+	items, err := section.items("kind: Deployment", strings.ToLower)
+	if err != nil {
+		return err
+	}
+	fields := t.fields()
+	keys := slices.Sorted(maps.Keys(fields))
+	for _, it := range items {
+		i := slices.IndexFunc(keys, func(key string) bool { return strings.EqualFold(key, it.name) })
+		if i < 0 {
+			return it.refuse("unknown key", suggest(it.name, keys))
+		}
+		if it.node.Kind == yaml.ScalarNode && empty(it.node) {
+			continue
+		}
+		text, err := it.text("Deployment")
+		if err != nil {
+			return err
+		}
+		if *fields[keys[i]] = text; strings.HasSuffix(keys[i], "Selector") {
+			_, err = labels.Parse(text)
+		} else {
+			_, err = regexp.Compile(text)
+		}
+		if err != nil {
+			return it.refuse(show(text)+" is not valid: "+err.Error(), "write it as in a kustomization")
+		}
+	}
+	return nil
+}
+
+// readBodies returns a patch as JSON. Text may hold several strategic merge patches.
+func readBodies(it item) (bodies []json.RawMessage, err error) {
+	roots := []*yaml.Node{it.node}
+	if it.node.Kind == yaml.ScalarNode {
+		if roots, err = decode(it.node.Value, math.MaxInt); err != nil {
+			return nil, it.refuse("the patch is not valid YAML: "+yamlPrefix.ReplaceAllString(err.Error(), "in its line ${1}: "), "check its indentation, colons and quotes")
+		}
+	}
+	for _, root := range roots {
+		if err := (&expansion{source: it.source, at: it.line}).check(root, 0, true); err != nil {
+			return nil, err
+		}
+		if root.Kind != yaml.MappingNode && root.Kind != yaml.SequenceNode {
+			return nil, it.refuse("expected a list of operations or a part of an object, found "+show(root.Value), "write the patch itself, and not the name of a file")
+		}
+		body, err := toJSON(root)
+		if err != nil {
+			return nil, it.refuse("the patch is not valid: "+strings.Join(strings.Fields(err.Error()), " "), "check for a key that is there twice, or that is not text")
+		}
+		if len(body) > len("{}") {
+			bodies = append(bodies, body)
+		}
+	}
+	return bodies, nil
+}
+
+// toJSON keeps a date as the text that it was written as.
+func toJSON(root *yaml.Node) (json.RawMessage, error) {
+	var plain func(n *yaml.Node)
+	plain = func(n *yaml.Node) {
+		if n = resolve(n); n.Kind == yaml.ScalarNode && n.ShortTag() == "!!timestamp" {
+			n.Tag = "!!str"
+		}
+		for _, child := range n.Content {
+			plain(child)
+		}
+	}
+	plain(root)
+	var value any
+	if err := root.Decode(&value); err != nil {
+		return nil, err
+	}
+	return json.Marshal(value)
+}
+
+// checkPatchSize refuses the patch with which the budget's patches pass their limit.
+func (b *Budget) checkPatchSize() error {
+	size := 0
+	for _, e := range b.Entries {
+		for _, p := range e.Patches {
+			if size += len(p.Body); size > maxPatchBytes {
+				return refuse(fmt.Sprintf("%s: the budget's patches are over the limit of %d KiB in all", p.place, maxPatchBytes>>10), "put large content in a manifest of its own")
+			}
+		}
+	}
+	return nil
+}
+
+var patchesKey = regexp.MustCompile(`(?i)(^|[\s{,])["']?patches["']?\s*:`)
+
+// verbatim follows a file line by line, and says which part of each lies under a patches key.
+type verbatim struct {
+	within bool
+	indent int
+}
+
+// cut splits a line into the part whose typing slips may be mended, and the part that is taken as written.
+func (v *verbatim) cut(line string) (forgiven, exact string) {
+	text := strings.TrimLeftFunc(line, func(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) })
+	lead := line[:len(line)-len(text)]
+	indent := utf8.RuneCountInString(strings.Map(plainSpace, lead))
+	if v.within && (text == "" || indent > v.indent || indent == v.indent && text[0] == '-') {
+		return lead, text
+	}
+	if strings.HasPrefix(text, "#") {
+		return line, ""
+	}
+	key := patchesKey.FindStringIndex(line)
+	if v.within, v.indent = key != nil && !strings.Contains(line[:key[0]], " #"), indent; v.within {
+		return line[:key[1]], line[key[1]:]
+	}
+	return line, ""
+}

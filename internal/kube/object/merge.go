@@ -1,0 +1,98 @@
+package object
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"reflect"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	kjson "sigs.k8s.io/json"
+	"sigs.k8s.io/yaml"
+
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+)
+
+// goType returns the Go type of a kind that k3s's addons have, which says how
+// its lists merge and which fields it has. It is nil for any other kind.
+func goType(kind kube.Kind) runtime.Object {
+	switch kind.Kind {
+	case "Deployment":
+		return new(appsv1.Deployment)
+	case "ConfigMap":
+		return new(corev1.ConfigMap)
+	case "Service":
+		return new(corev1.Service)
+	case "ServiceAccount":
+		return new(corev1.ServiceAccount)
+	case "ClusterRole":
+		return new(rbacv1.ClusterRole)
+	case "ClusterRoleBinding":
+		return new(rbacv1.ClusterRoleBinding)
+	case "Role":
+		return new(rbacv1.Role)
+	case "RoleBinding":
+		return new(rbacv1.RoleBinding)
+	case "StorageClass":
+		return new(storagev1.StorageClass)
+	}
+	return nil
+}
+
+// Merge applies a strategic merge patch, which for a kind of unknown shape is a JSON merge patch.
+func Merge(kind kube.Kind, original, patch json.RawMessage) (merged json.RawMessage, err error) {
+	// The library panics on some lists that are not of the shape it expects.
+	defer func() {
+		if recover() != nil {
+			err = errors.New("a list in it has items of the wrong shape")
+		}
+	}()
+	if shape := goType(kind); shape != nil {
+		return strategicpatch.StrategicMergePatch(original, patch, shape)
+	}
+	return jsonpatch.MergePatch(original, patch)
+}
+
+// Applied returns what k3s makes of a live object when it applies next in the place of last.
+func Applied(kind kube.Kind, live, last, next json.RawMessage) (json.RawMessage, error) {
+	meta, err := strategicpatch.NewPatchMetaFromStruct(goType(kind))
+	if err != nil {
+		return nil, err
+	}
+	patch, err := strategicpatch.CreateThreeWayMergePatch(last, next, live, meta, true)
+	if err != nil {
+		return nil, err
+	}
+	return Merge(kind, live, patch)
+}
+
+// UnknownFields lists the fields of an object that its kind does not have. Its error is a value of the wrong type.
+func UnknownFields(kind kube.Kind, text json.RawMessage) (faults []string, err error) {
+	shape := goType(kind)
+	if shape == nil {
+		return nil, nil
+	}
+	unknown, err := kjson.UnmarshalStrict(text, shape)
+	for _, fault := range unknown {
+		faults = append(faults, fault.Error())
+	}
+	return faults, err
+}
+
+// Equal compares two objects, whatever the order of their keys.
+func Equal(a, b json.RawMessage) bool {
+	var x, y any
+	return json.Unmarshal(a, &x) == nil && json.Unmarshal(b, &y) == nil && reflect.DeepEqual(x, y)
+}
+
+// YAML is an object in one spelling, for comparing by eye.
+func YAML(text json.RawMessage) []byte {
+	out, _ := yaml.JSONToYAML(text) // An object that is absent is empty.
+	return bytes.TrimPrefix(out, []byte("null\n"))
+}
