@@ -29,7 +29,9 @@ func (t *trial) resizeInPlace(step Step) {
 			missing := resized.Requests.Minus(s.Requests).Beyond(s.node.free())
 			if missing != (Amount{}) && !step.Patient && !t.failed {
 				t.failed, t.short = true, &Shortfall{Node: s.node.Name, Missing: missing, InPlace: true}
-				t.lacks = t.board.lacks(&Pod{Pod: s.Pod.Pod, Requests: resized.Requests.Minus(s.Requests)}, []*node{s.node})
+				growth := *s.Pod
+				growth.Requests = resized.Requests.Minus(s.Requests)
+				t.lacks = t.placement(&growth).lacks([]*node{s.node})
 			}
 			t.remove(s)
 			t.add(s.node, &resized)
