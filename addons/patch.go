@@ -133,7 +133,7 @@ func patchOne(o object.Object, p budget.Patch) (patched json.RawMessage, err err
 		body["metadata"], _ = json.Marshal(meta) // It was JSON a moment ago.
 	}
 	text, _ := json.Marshal(body)
-	return object.Merge(o.Ref.Type, o.JSON, text)
+	return object.Kustomize(o.Ref.Type, o.JSON, text)
 }
 
 const maxCopies = 8
@@ -154,7 +154,35 @@ func checkPatched(before object.Object, patched json.RawMessage) error {
 	if faults = slices.DeleteFunc(faults, func(fault string) bool { return slices.Contains(known, fault) }); len(faults) > 0 {
 		return hint.With(errors.New(strings.Join(faults, "; ")), "see kubectl explain "+strings.ToLower(before.Ref.Type.Kind))
 	}
+	was, now := portsByNumber(before.JSON), portsByNumber(patched)
+	for number, ports := range was {
+		if len(ports) > 1 && len(now[number]) > 0 && !slices.Equal(ports, now[number]) {
+			return hint.With(fmt.Errorf("it changes port %d, which is there for both UDP and TCP", number),
+				"k3s merges ports by number alone, and would mix the two up; add a Service of your own instead")
+		}
+	}
 	return nil
+}
+
+// portsByNumber groups the ports of a Service, or of a Deployment's containers.
+func portsByNumber(text json.RawMessage) map[int32][]string {
+	var o struct {
+		Spec struct {
+			Ports    []corev1.ServicePort
+			Template corev1.PodTemplateSpec
+		}
+	}
+	_ = json.Unmarshal(text, &o) // Any other kind has no ports.
+	ports := map[int32][]string{}
+	for _, port := range o.Spec.Ports {
+		ports[port.Port] = append(ports[port.Port], port.String())
+	}
+	for _, c := range o.Spec.Template.Spec.Containers {
+		for _, port := range c.Ports {
+			ports[port.ContainerPort] = append(ports[port.ContainerPort], port.String())
+		}
+	}
+	return ports
 }
 
 // checkUnbudgeted refuses a patch that sets a budgeted field, whatever it sets

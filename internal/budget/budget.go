@@ -60,7 +60,7 @@ func (e *Entry) Equal(o *Entry) bool {
 	if e == nil || o == nil {
 		return e == o
 	}
-	return e.Rollout == o.Rollout && e.Via == o.Via && slices.EqualFunc(e.Patches, o.Patches, Patch.equal) && e.Values.Equal(o.Values) && maps.Equal(e.ValuesPaths, o.ValuesPaths)
+	return e.Rollout == o.Rollout && e.Via == o.Via && slices.EqualFunc(e.Patches, o.Patches, Patch.Equal) && e.Values.Equal(o.Values) && maps.Equal(e.ValuesPaths, o.ValuesPaths)
 }
 
 // ValuesPath returns the valuesPath that stands for a container, or "".
@@ -90,6 +90,9 @@ func (e *Entry) Place(f Field) string {
 	}
 	return e.Name + ": " + f.String()
 }
+
+// InFile reports whether a budget file sets the field, rather than the built-in budget or the record.
+func (e *Entry) InFile(f Field) bool { return e.places[f] != "" }
 
 // Budget is a whole file.
 type Budget struct {

@@ -7,11 +7,10 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/labels"
@@ -55,14 +54,20 @@ func (t Target) String() string {
 // IsJSONPatch tells the two kinds of patch apart.
 func (p Patch) IsJSONPatch() bool { return bytes.HasPrefix(p.Body, []byte("[")) }
 
-func (p Patch) equal(o Patch) bool {
-	var a, b bytes.Buffer
-	return p.Target == o.Target && json.Compact(&a, p.Body) == nil && json.Compact(&b, o.Body) == nil && bytes.Equal(a.Bytes(), b.Bytes())
+// Equal compares by meaning, as the header of a copy escapes more characters than the record does.
+func (p Patch) Equal(o Patch) bool {
+	var a, b any
+	return p.Target == o.Target && (bytes.Equal(p.Body, o.Body) || json.Unmarshal(p.Body, &a) == nil && json.Unmarshal(o.Body, &b) == nil && reflect.DeepEqual(a, b))
 }
 
 // PatchPlace returns the start of a message about the entry's patch at an index.
 func (e *Entry) PatchPlace(index int) string {
-	return cmp.Or(e.Patches[index].place, fmt.Sprintf("%s: patch %d", e.Name, index+1)) + " (" + show(e.Patches[index].Target.Kind) + ")"
+	p := e.Patches[index]
+	place := cmp.Or(p.place, fmt.Sprintf("addons.%s.patches[%d]", e.Name, index))
+	if p.Target.Kind != "" {
+		place += " (" + show(p.Target.Kind) + ")"
+	}
+	return place
 }
 
 const patchExample = "- {target: {kind: Deployment}, patch: ...}"
@@ -217,30 +222,4 @@ func (b *Budget) checkPatchSize() error {
 		}
 	}
 	return nil
-}
-
-var patchesKey = regexp.MustCompile(`(?i)(^|[\s{,])["']?patches["']?\s*:`)
-
-// verbatim follows a file line by line, and says which part of each lies under a patches key.
-type verbatim struct {
-	within bool
-	indent int
-}
-
-// cut splits a line into the part whose typing slips may be mended, and the part that is taken as written.
-func (v *verbatim) cut(line string) (forgiven, exact string) {
-	text := strings.TrimLeftFunc(line, func(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) })
-	lead := line[:len(line)-len(text)]
-	indent := utf8.RuneCountInString(strings.Map(plainSpace, lead))
-	if v.within && (text == "" || indent > v.indent || indent == v.indent && text[0] == '-') {
-		return lead, text
-	}
-	if strings.HasPrefix(text, "#") {
-		return line, ""
-	}
-	key := patchesKey.FindStringIndex(line)
-	if v.within, v.indent = key != nil && !strings.Contains(line[:key[0]], " #"), indent; v.within {
-		return line[:key[1]], line[key[1]:]
-	}
-	return line, ""
 }

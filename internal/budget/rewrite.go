@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	k8syaml "sigs.k8s.io/yaml"
 
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 )
@@ -22,8 +23,8 @@ type Edit struct {
 }
 
 // Rewrite returns the budget as a file, with the edits made. The file's order
-// and comments stay, and its aliases are written out, since an edit must not
-// reach the other users of an anchor.
+// and comments stay, as do the lines of its patches, and its aliases are written out,
+// since an edit must not reach the other users of an anchor.
 func (b *Budget) Rewrite(edits []Edit) (string, error) {
 	if len(edits) == 0 && b.text != "" {
 		return b.text, nil
@@ -48,11 +49,18 @@ func (b *Budget) Rewrite(edits []Edit) (string, error) {
 	if err := errors.Join(encoder.Encode(doc), encoder.Close()); err != nil {
 		return "", err
 	}
-	got, err := Read("the new budget", strings.NewReader(out.String()))
-	if err == nil && (len(got.Entries) != len(want) || slices.ContainsFunc(got.Entries, func(e *Entry) bool { return !e.Equal(want[e.Name]) })) {
-		err = errors.New(b.Source + " would not keep its meaning when rewritten")
+	check := func(text string) error {
+		got, err := Read("the new budget", strings.NewReader(text))
+		if err == nil && (len(got.Entries) != len(want) || slices.ContainsFunc(got.Entries, func(e *Entry) bool { return !e.Equal(want[e.Name]) })) {
+			err = errors.New(b.Source + " would not keep its meaning when rewritten")
+		}
+		return err
 	}
-	return out.String(), hint.With(err, "write "+b.Source+" as plain indented YAML, and report this as a bug")
+	// This fails where a patch uses an anchor that has been written out.
+	if text := withPatchesOf(b.text, out.String()); check(text) == nil {
+		return text, nil
+	}
+	return out.String(), hint.With(check(out.String()), "write "+b.Source+" as plain indented YAML, and report this as a bug")
 }
 
 // tree returns the file's document, or one made from the entries and the text to put before it.
@@ -77,14 +85,37 @@ func (b *Budget) tree() (doc *yaml.Node, prefix string) {
 		for _, f := range e.Values.Fields() {
 			put(root, pathOf(e.Name, f), e.Values[f].String(), "")
 		}
-		if k, _ := kindOf(e.Name); e.Rollout != k.rollout || len(e.Values) == 0 {
+		if k, _ := kindOf(e.Name); e.Rollout != "" && (e.Rollout != k.rollout || len(e.Values)+len(e.Patches) == 0) {
 			put(root, pathOf(e.Name, Field{Key: "rollout"}), string(e.Rollout), "")
+		}
+		if e.Via != "" {
+			put(root, pathOf(e.Name, Field{Key: "via"}), string(e.Via), "")
+		}
+		if len(e.Patches) > 0 {
+			*put(root, pathOf(e.Name, Field{Key: "patches"}), "", "") = patchesNode(e.Patches)
 		}
 		for _, container := range slices.Sorted(maps.Keys(e.ValuesPaths)) {
 			put(root, pathOf(e.Name, Field{container, "valuesPath"}), e.ValuesPaths[container], "")
 		}
 	}
 	return &yaml.Node{Kind: yaml.DocumentNode, Content: []*yaml.Node{root}}, prefix
+}
+
+// patchesNode writes patches as a kustomization would.
+func patchesNode(patches []Patch) yaml.Node {
+	list := yaml.Node{Kind: yaml.SequenceNode}
+	for _, p := range patches {
+		item, fields := new(yaml.Node), p.Target.fields()
+		for _, key := range slices.Sorted(maps.Keys(fields)) {
+			if *fields[key] != "" {
+				put(item, []string{"target", key}, *fields[key], "").Tag = "!!str"
+			}
+		}
+		text, _ := k8syaml.JSONToYAML(p.Body) // The budget is read back, which shows any fault.
+		put(item, []string{"patch"}, string(text), "").Style = yaml.LiteralStyle
+		list.Content = append(list.Content, item)
+	}
+	return list
 }
 
 func pathOf(entry string, f Field) []string {
@@ -115,6 +146,10 @@ func index(mapping *yaml.Node, key string, entries bool) int {
 func writtenOut(n *yaml.Node, repeated bool) *yaml.Node {
 	out := *resolve(n)
 	out.Anchor, out.Content = "", nil
+	if out.Style == yaml.FoldedStyle {
+		// The encoder adds line breaks to some folded texts.
+		out.Style = yaml.LiteralStyle
+	}
 	if out.HeadComment, out.LineComment, out.FootComment = n.HeadComment, n.LineComment, n.FootComment; repeated {
 		out.HeadComment, out.LineComment, out.FootComment = "", "", ""
 	}
@@ -146,8 +181,8 @@ func writtenOut(n *yaml.Node, repeated bool) *yaml.Node {
 
 var earlierEdit = regexp.MustCompile(`# was (none|<?\d+(m|Mi));[^#]*`)
 
-// put sets the value at a path, and makes the mappings on the way.
-func put(n *yaml.Node, path []string, value, comment string) {
+// put sets the value at a path, making the mappings on the way, and returns its node.
+func put(n *yaml.Node, path []string, value, comment string) *yaml.Node {
 	for depth, key := range path {
 		// A comment needs a line to end, so the way to it is written as blocks.
 		if n.Style = 0; n.Kind != yaml.MappingNode {
@@ -168,4 +203,5 @@ func put(n *yaml.Node, path []string, value, comment string) {
 		n.LineComment = strings.TrimSpace("# " + comment + " " + earlierEdit.ReplaceAllString(n.LineComment, ""))
 	}
 	n.Kind, n.Tag, n.Style, n.Value = yaml.ScalarNode, "", 0, value
+	return n
 }

@@ -61,9 +61,9 @@ func overlay(path string, want, have any, paths []string) any {
 
 // Edit is one leaf of a strategic merge patch.
 type Edit struct {
-	// Text is the value that it sets, if that is text.
-	Text string
-	// Lacks says that it only takes something away: a field, an item of a list, or a line of a text.
+	// Text is the value that it sets and Was the one before, if they are text.
+	Text, Was string
+	// Lacks says that it only takes something away: a field, or an item of a list.
 	Lacks bool
 }
 
@@ -117,7 +117,8 @@ func prune(path string, patch, original map[string]any, drops func(string, Edit)
 		items, _ := original[key].([]any)
 		switch value := patch[key].(type) {
 		case map[string]any:
-			if len(value) > 0 {
+			// Some empty fields say something, such as emptyDir.
+			if gone = slices.Contains([]string{"resources", "requests", "limits", "nodeSelector"}, key); len(value) > 0 {
 				prune(here, value, fields, drops)
 				gone = len(value) == 0
 			}
@@ -132,7 +133,7 @@ func prune(path string, patch, original map[string]any, drops func(string, Edit)
 			}
 		case string:
 			was, _ := original[key].(string)
-			gone = drops(here, Edit{Text: value, Lacks: strings.Contains(value, "\n") && linesWithin(value, was)})
+			gone = drops(here, Edit{Text: value, Was: was})
 		default:
 			gone = drops(here, Edit{Lacks: value == nil})
 		}
@@ -169,13 +170,4 @@ func within(part, whole any) bool {
 		return !slices.ContainsFunc(slices.Collect(maps.Keys(part)), func(key string) bool { return !within(part[key], fields[key]) })
 	}
 	return part == whole
-}
-
-func linesWithin(part, whole string) bool {
-	for line := range strings.Lines(part) {
-		if !strings.Contains(whole, strings.TrimSpace(line)) {
-			return false
-		}
-	}
-	return true
 }

@@ -56,6 +56,7 @@ func (l *look) findDrift(ctx context.Context, target declared) error {
 			return err
 		} else if live == nil {
 			l.Drifted = append(l.Drifted, o.Ref.String()+" is gone")
+			l.drifted = object.Object{Ref: o.Ref}
 			continue
 		}
 		paths, err := object.Mismatches(o.JSON, live)
@@ -66,6 +67,7 @@ func (l *look) findDrift(ctx context.Context, target declared) error {
 			if under(path, patched[o.Ref]) || slices.ContainsFunc(patched[o.Ref], func(p string) bool { return under(p, []string{path}) }) {
 				l.Drifted = append(l.Drifted, fmt.Sprintf("%s of %s is not as patched", path, o.Ref))
 				l.Restarts = l.Restarts || strings.HasPrefix(path, "spec.template.")
+				l.drifted = object.Object{Ref: o.Ref, JSON: live}
 			}
 		}
 	}

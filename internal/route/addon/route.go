@@ -43,6 +43,8 @@ type look struct {
 	base, target []byte
 	// liveJSON is the Deployment as the cluster has it.
 	liveJSON json.RawMessage
+	// drifted is a live object that is not as patched, if there is one.
+	drifted object.Object
 	// restored are the values, set by hand before the budget, that go back now.
 	restored budget.Values
 	// decoded holds the files that this look has decoded, by their content.

@@ -3,6 +3,7 @@ package addon
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/host/disk"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/object"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 )
 
@@ -156,19 +158,28 @@ const applying = 10 * time.Second
 // drift is another server in the middle of an apply. A request would then make
 // that k3s fail its pass, and apply every manifest again at its next poll.
 func (l *look) repairDrift() {
-	if l.Live != nil {
-		var last metav1.ManagedFieldsEntry
-		for _, fields := range l.Live.ManagedFields {
-			wroteSpec := fields.Time != nil && fields.FieldsV1 != nil && strings.Contains(string(fields.FieldsV1.Raw), `"f:spec"`)
-			// Times are whole seconds, and a tie goes to whoever is not k3s.
-			if wroteSpec && (last.Time == nil || last.Time.Before(fields.Time) || last.Time.Equal(fields.Time) && strings.HasPrefix(last.Manager, deployManager)) {
-				last = fields
-			}
-		}
-		if server, ok := strings.CutPrefix(last.Manager, deployManager); ok && l.Clock.Age(l.deployment().String(), fmt.Sprint(l.Live.UID, l.Live.Generation)) < applying {
-			l.WaitFor("server " + server + " to finish applying " + l.addon.Stock)
-			return
+	drifted := l.drifted
+	if len(l.Drifted) == 0 {
+		drifted = object.Object{Ref: l.deployment(), JSON: l.liveJSON}
+	}
+	var live metav1.PartialObjectMetadata
+	_ = json.Unmarshal(drifted.JSON, &live) // An object that is gone has no writer.
+	var last metav1.ManagedFieldsEntry
+	for _, fields := range live.ManagedFields {
+		wrote := fields.Time != nil && fields.FieldsV1 != nil && (drifted.Ref != l.deployment() || strings.Contains(string(fields.FieldsV1.Raw), `"f:spec"`))
+		// Times are whole seconds, and a tie goes to whoever is not k3s.
+		if wrote && (last.Time == nil || last.Time.Before(fields.Time) || last.Time.Equal(fields.Time) && strings.HasPrefix(last.Manager, deployManager)) {
+			last = fields
 		}
 	}
-	l.Next = l.askAgain("the live Deployment had drifted")
+	// Only some kinds count their generations.
+	state := fmt.Sprint(live.UID, live.Generation)
+	if live.Generation == 0 {
+		state = live.ResourceVersion
+	}
+	if server, ok := strings.CutPrefix(last.Manager, deployManager); ok && l.Clock.Age(drifted.Ref.String(), state) < applying {
+		l.WaitFor("server " + server + " to finish applying " + l.addon.Stock)
+		return
+	}
+	l.Next = l.askAgain("the live " + drifted.Ref.Type.Kind + " had drifted")
 }

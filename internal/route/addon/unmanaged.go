@@ -126,8 +126,10 @@ func (l *look) overridden(theirs []override) error {
 	}
 	if carried, err := l.addon.Carry(stock, all, l.Goal.Entry, true); err != nil {
 		steps = append(steps, "Write your edits as patches in the budget. They could not be worked out for you: "+err.Error())
-	} else if text := advice(carried); text != "" {
+	} else if text := advice(carried); carried.YAML != "" {
 		steps = append(steps, "First "+text)
+	} else if text != "" {
+		steps = append(steps, text)
 	}
 	if len(extras) > 0 {
 		steps = append(steps, fmt.Sprintf("Copy %s into %s, and wait for k3s to apply it.",

@@ -58,7 +58,8 @@ func BenchmarkIdleAgentBesideKubectlWatch(b *testing.B) {
 	const window = time.Minute
 	s := newQuietServer(b)
 	s.fill(110)
-	const budget = "addons: {coredns: {requests: {cpu: 50m}}, metrics-server: {requests: {cpu: 10m}}, local-path: {requests: {cpu: 10m}}}"
+	const budget = "addons: {coredns: {requests: {cpu: 50m}}, metrics-server: {requests: {cpu: 10m}}, local-path: {requests: {cpu: 10m}, " +
+		"patches: [{target: {kind: StorageClass}, patch: {metadata: {annotations: {storageclass.kubernetes.io/is-default-class: 'false'}}}}]}}"
 	s.budget(budget)
 	s.run(0, "apply", "--wait=false")
 	s.Restart()

@@ -21,7 +21,7 @@ func TestPrintedStepsMoveAHandMadeOverrideWithNoObjectDeleted(t *testing.T) {
 				// Under another name, their copy works only once it has made the Service itself.
 				s.system("delete", "service", "kube-dns")
 			}
-			s.write(theirs, strings.Replace(s.read("coredns.yaml"), "cpu: 100m", "cpu: 30m", 1)+extra)
+			s.write(theirs, strings.NewReplacer("cpu: 100m", "cpu: 30m", "/Corefile]", "/Corefile, -quiet]").Replace(s.read("coredns.yaml"))+extra)
 			s.awaitCPU(coredns, "30m")
 			s.AwaitPolls(1)
 			tree, objects := s.tree(), s.objects()
@@ -29,11 +29,13 @@ func TestPrintedStepsMoveAHandMadeOverrideWithNoObjectDeleted(t *testing.T) {
 			s.run(0, "diff").says("Skipped coredns", theirs, "coredns.yaml.skip")
 			steps := decode[struct{ Error struct{ Hint string } }](s.run(1, "apply", coredns, "-o", "json")).Error.Hint
 			equal(t, "tree", s.tree(), tree)
-			if strings.Contains(steps, "First copy ConfigMap kube-system/coredns-custom") {
+			if strings.Contains(steps, "Copy ConfigMap kube-system/coredns-custom") {
 				s.write("coredns-extra.yaml", extra)
 				s.AwaitPolls(1)
 			}
-			for step := range strings.Lines(steps) {
+			entry, commands, _ := strings.Cut(steps, "Then run")
+			s.budget(printedEntry.FindString(entry))
+			for step := range strings.Lines(commands) {
 				if strings.HasPrefix(step, "  ") {
 					shell := exec.Command("sh", "-ec", step)
 					shell.Env = []string{"HOME=" + t.TempDir(), "KUBECONFIG=" + s.Kubeconfig, "PATH=" + filepath.Dir(testbed.Tool(t, "kubectl")) + ":" + os.Getenv("PATH")}
@@ -45,7 +47,8 @@ func TestPrintedStepsMoveAHandMadeOverrideWithNoObjectDeleted(t *testing.T) {
 			s.awaitCPU(coredns, "100m")
 			s.AwaitPolls(1)
 			s.run(0, "apply", coredns)
-			equal(t, "CPU", s.cpu(coredns), "50m")
+			equal(t, "CPU", s.cpu(coredns), "30m")
+			equal(t, "their argument", s.args(coredns), "-conf /etc/coredns/Corefile -quiet")
 			equal(t, "objects", s.objects(), objects)
 			equal(t, "k3s's errors", strings.Join(s.Errors(), "\n"), "")
 		})
