@@ -45,15 +45,16 @@ func TestCarriedEntryReproducesTheEdits(t *testing.T) {
 			addon string
 			pairs []string
 		}{
-			"values":        {budget.CoreDNS, []string{"cpu: 100m", "cpu: 30m", "          limits:\n            memory: 170Mi\n", "", "\nspec:\n", "\nspec:\n  replicas: 3\n"}},
-			"the Corefile":  {budget.CoreDNS, []string{"        errors\n", "        log\n        # a:b\n"}},
-			"a lost line":   {budget.CoreDNS, []string{"        errors\n", ""}},
-			"a removal":     {budget.CoreDNS, []string{"      dnsPolicy: Default\n", ""}},
-			"a rule":        {budget.CoreDNS, []string{"\nrules:\n", "\nrules:\n- {apiGroups: [a], resources: [b], verbs: [get]}\n"}},
-			"a sidecar":     {budget.MetricsServer, []string{"cpu: 100m", "cpu: 30m", containers, containers + "      - {name: side, image: side, resources: {requests: {cpu: 1m}}}\n"}},
-			"the network":   {budget.MetricsServer, []string{containers, "\n      hostNetwork: true" + containers, "containerPort: 10250", "containerPort: 4443"}},
-			"new requests":  {budget.LocalPath, []string{pull, pull + "        resources: {requests: {cpu: 5m, ephemeral-storage: 1Gi}}\n"}},
-			"another class": {budget.LocalPath, []string{`class: "true"`, `class: "false"`}},
+			"values":          {budget.CoreDNS, []string{"cpu: 100m", "cpu: 30m", "          limits:\n            memory: 170Mi\n", "", "\nspec:\n", "\nspec:\n  replicas: 3\n"}},
+			"the Corefile":    {budget.CoreDNS, []string{"        errors\n", "        log\n        # a:b\n"}},
+			"a lost line":     {budget.CoreDNS, []string{"        errors\n", ""}},
+			"a removal":       {budget.CoreDNS, []string{"      dnsPolicy: Default\n", ""}},
+			"a rule":          {budget.CoreDNS, []string{"\nrules:\n", "\nrules:\n- {apiGroups: [a], resources: [b], verbs: [get]}\n"}},
+			"a sidecar":       {budget.MetricsServer, []string{"cpu: 100m", "cpu: 30m", containers, containers + "      - {name: side, image: side, resources: {requests: {cpu: 1m}}}\n"}},
+			"init containers": {budget.LocalPath, []string{"\n---\napiVersion: storage", "\n      initContainers: [{name: b, image: b}, {name: a, image: a}]\n---\napiVersion: storage"}},
+			"the network":     {budget.MetricsServer, []string{containers, "\n      hostNetwork: true" + containers, "containerPort: 10250", "containerPort: 4443"}},
+			"new requests":    {budget.LocalPath, []string{pull, pull + "        resources: {requests: {cpu: 5m, ephemeral-storage: 1Gi}}\n"}},
+			"another class":   {budget.LocalPath, []string{`class: "true"`, `class: "false"`}},
 		} {
 			t.Run(name, func(t *testing.T) {
 				addon, stock := stockOf(t, dir, c.addon)
@@ -112,4 +113,13 @@ func TestUneditedCorednsOfAnOlderK3sNeedsNoEntry(t *testing.T) {
 			t.Errorf("%s:\n%s", name, got)
 		}
 	}
+}
+
+func TestCarriedVariableStaysAfterTheOneThatItUses(t *testing.T) {
+	addon, stock := stockOf(t, sample, budget.LocalPath)
+	stock = edit(t, stock, "        imagePullPolicy:", "        env: [{name: A, value: a}]\n        imagePullPolicy:")
+	edited := edit(t, stock, "value: a}]", "value: a}, {name: B, value: $(A)}]")
+	made, err := addon.Copy(stock, readBack(t, carry(t, addon, stock, edited, nil)))
+	must(t, err)
+	sameObjects(t, objectsOf(t, made), objectsOf(t, edited))
 }

@@ -68,7 +68,7 @@ type Edit struct {
 }
 
 // EditSet is the strategic merge patch from one object to another.
-type EditSet struct{ patch, original map[string]any }
+type EditSet struct{ patch, original, edited map[string]any }
 
 // Edits returns the patch that makes an object like edited.
 func Edits(o Object, edited json.RawMessage) (*EditSet, error) {
@@ -81,7 +81,7 @@ func Edits(o Object, edited json.RawMessage) (*EditSet, error) {
 	}
 	set := new(EditSet)
 	if err == nil {
-		err = errors.Join(json.Unmarshal(text, &set.patch), json.Unmarshal(o.JSON, &set.original))
+		err = errors.Join(json.Unmarshal(text, &set.patch), json.Unmarshal(o.JSON, &set.original), json.Unmarshal(edited, &set.edited))
 	}
 	delete(set.patch, "apiVersion")
 	delete(set.patch, "status")
@@ -105,8 +105,34 @@ func (s *EditSet) Patch() json.RawMessage {
 	if len(s.patch) == 0 {
 		return nil
 	}
+	alongside(s.patch, s.edited, keepOrder)
 	text, _ := json.Marshal(s.patch) // It was JSON a moment ago.
 	return text
+}
+
+// keepOrder has a patch name the items before its own too, in the lists whose
+// order matters, since the items that it names go first.
+func keepOrder(part, edited map[string]any) {
+	for _, key := range []string{"containers", "initContainers", "env"} {
+		named, _ := part[key].([]any)
+		items, _ := edited[key].([]any)
+		var list, before []any
+		for _, item := range items {
+			if name, own := counterpart(item, named, mergeKeys[key]); own == nil {
+				before = append(before, map[string]any{"name": name})
+			} else {
+				list, before = append(append(list, before...), own), nil
+			}
+		}
+		for _, item := range named {
+			if _, kept := counterpart(item, items, mergeKeys[key]); kept == nil {
+				list = append(list, item)
+			}
+		}
+		if list != nil {
+			part[key] = list
+		}
+	}
 }
 
 // prune also drops the directives that only order a list, which kustomize does not read.
