@@ -69,6 +69,9 @@ func holdRecipes(t *testing.T, stock testbed.Stock) {
 	s.AddNode("node2", "4", "8Gi")
 	s.AddNode("worker", "64", "64Gi")
 	s.Kubectl("label", "node", "node2", "node-role.kubernetes.io/control-plane=true")
+	// The server lists the new nodes in NodeHosts as it starts.
+	s.Restart()
+	s.AwaitPolls(2)
 	declared := func() string {
 		return s.system("get", "deployments,storageclasses,configmaps", "-l", "objectset.rio.cattle.io/hash", "-o",
 			`jsonpath={range .items[*]}{.spec}{.data}{.metadata.annotations.storageclass\.kubernetes\.io/is-default-class}{"\n"}{end}`)
