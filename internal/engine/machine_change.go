@@ -115,7 +115,7 @@ func followPods(item record.Item, seen Observation) (record.Item, Effect) {
 		return item, Effect{Kind: LowerPending, Waiting: r.Waiting}
 	case noWorse(change, r, seen.Stalled):
 		return succeed(item, seen)
-	case seen.Refused != "" && seen.Stalled >= refusalGrace && !(undoes(change) && broken(change, r)):
+	case seen.Refused != "" && seen.Stalled >= refusalGrace && (!undoes(change) || !broken(change, r)):
 		return fail(item, seen, errors.New("the API refuses to create its pods: "+seen.Refused))
 	case seen.Handover && r.Unschedulable != "" && !r.Terminating:
 		item, effect := succeed(item, seen)

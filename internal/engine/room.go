@@ -115,7 +115,7 @@ func (e *Engine) lowerPending(ctx context.Context, w *workload.Workload) (did st
 			continue
 		}
 		to := resize.Freeing(pod.Pod, waiting.Missing.CPU, waiting.Missing.Memory)
-		if len(to) == 0 || resize.Obstacle(pod.Pod, to) != nil {
+		if possible := len(to) > 0 && resize.Obstacle(pod.Pod, to) == nil; !possible {
 			return "", nil
 		}
 		if lowered, err := resize.Lower(ctx, e.API, pod.Pod, to, resize.Room); !lowered {

@@ -22,7 +22,6 @@ func TestRolloutThatAPortARuleOrADeviceBlocksIsRefusedBeforeAnyWrite(t *testing.
 	s.AddNode("node2", "2", "2Gi")
 	s.Kubectl("cordon", "node2")
 
-	writes := s.writes()
 	for budget, says := range map[string][]string{
 		"workloads: {default/driver: {requests: {cpu: 10m}}}":  {"would evict", "default/trainer", "short of 1 example.com/gpu", "Recreate"},
 		"workloads: {default/ingress: {requests: {cpu: 10m}}}": {"host port 80/TCP", "default/ingress-", "maxSurge 0"},
@@ -30,9 +29,10 @@ func TestRolloutThatAPortARuleOrADeviceBlocksIsRefusedBeforeAnyWrite(t *testing.
 		"addons: {coredns: {replicas: 2}}":                     {"spread constraint", "uncordon or untaint node2", "fewer replicas"},
 	} {
 		s.budget(budget)
+		writes := s.writes()
 		s.run(1, "apply").says(says...)
+		equal(t, "writes of a refused apply", s.writes(), writes)
 	}
-	equal(t, "writes of refused applies", s.writes(), writes)
 
 	s.Kubectl("patch", "deployment", "ingress", "-p", `{"spec": {"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}}`)
 	s.budget("workloads: {default/ingress: {requests: {cpu: 10m}}}")

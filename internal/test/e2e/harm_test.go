@@ -60,7 +60,11 @@ func TestWhatAdmissionAddsToAPodIsCountedAndPreemptsNobody(t *testing.T) {
 		s.budgetCPU("none", web)
 		s.refuses(web, "would evict", s.namespace+"/db")
 		s.run(0, "diff").says("CPU +400m", "its pods get 500m")
-		equal(s.t, "the planned CPU", s.nodeStatus().Nodes[1].CPU.Planned, 1100)
+		planned := map[string]int64{}
+		for _, node := range s.nodeStatus().Nodes {
+			planned[node.Name] = node.CPU.Planned
+		}
+		equal(s.t, "the planned CPU", planned[s.namespace], 1100)
 	})
 	equal(t, "preempted", preempted(), "")
 }

@@ -118,9 +118,10 @@ func TestAgentKeepsReliefGoingAndEndsItOnTime(t *testing.T) {
 	s.awaitGranted("cilium", "245m")
 	s.run(0, "relief", "off").says("default/cilium", "default/late").fitsTerminal()
 
+	// The agent raises the rest once there is room.
 	s.Kubectl("delete", "deployment", "late", "later", "stubborn", "--cascade=foreground")
-	s.run(0, "relief", "off").says("1 pod restored")
 	s.awaitGranted("cilium", "300m")
+	s.run(0, "relief", "off").neverSays("Not wholly restored")
 
 	// With an agent running, nothing but the time ends it.
 	s.run(0, "relief", "on", "--for", "2s").says("4 pods")

@@ -234,14 +234,13 @@ func TestAFailureMidwayKeepsEarlierEntriesAndApplyFinishesTheJob(t *testing.T) {
 	s.run(0, "verify")
 
 	t.Log("A StatefulSet's pod that never starts does not hold up the rollback.")
-	s.install(workloadYAML("StatefulSet", "db", "", oneContainer("100m")+
-		", affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: a}}}]}}"))
+	s.install(workloadYAML("StatefulSet", "db", "", oneContainer("100m")))
 	s.awaitGranted("db", "100m")
-	s.Kubectl("delete", "deployment/a", "--cascade=foreground")
+	s.forbid("", "pods/binding", "object.metadata.name == 'db-0'", "no node for db")
 	s.budget("workloads: {default/db: {requests: {cpu: 10m}}}")
 	stuck := s.start("apply", "--timeout=15s")
 	stuck.awaits("deleted pod db-0")
-	s.install(workloadYAML("Deployment", "a", "", oneContainer("100m")))
+	s.Kubectl("delete", "validatingadmissionpolicybinding", "forbid")
 	stuck.exits(1)
 	s.awaitGranted("db", "100m")
 }
