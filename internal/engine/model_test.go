@@ -102,7 +102,7 @@ func (m *model) see(actor Actor, item record.Item) (Observation, int32) {
 }
 
 // step is one look by a server. With killed, its process dies between the record and the write.
-func (m *model) step(s *modelServer, killed bool) Effect {
+func (m *model) step(s *modelServer, killed bool) {
 	r := m.load(s)
 	item := r.Item(entryName)
 	seen, want := m.see(Agent, item)
@@ -126,7 +126,6 @@ func (m *model) step(s *modelServer, killed bool) Effect {
 	} else if effect.Kind == Write {
 		m.template, m.writes = want, m.writes+1
 	}
-	return effect
 }
 
 // tick lets a third of the timeout pass, in which the controller replaces one

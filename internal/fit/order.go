@@ -125,10 +125,8 @@ func (c *Cluster) ceiling(steps []Step) (sum Amount) {
 		}
 	}
 	planned := map[ownerKey]*workload.Workload{}
-	for _, batch := range steps {
-		for _, step := range batch.all() {
-			planned[keyOf(step.After)] = step.After
-		}
+	for _, step := range steps {
+		planned[keyOf(step.After)] = step.After
 	}
 	for i := range c.HPAs {
 		hpa := &c.HPAs[i]

@@ -30,21 +30,14 @@ type Step struct {
 	Patient bool
 	// Yields says that an old pod is stopped after all if a port or a rule keeps the new one from starting beside it.
 	Yields bool
-	// With are the workloads that the same write sets rolling.
-	With []Step
 }
-
-func (s Step) all() []Step { return append([]Step{s}, s.With...) }
 
 // growth is by how much the step changes requests in the end.
 func (s Step) growth() (sum Amount) {
 	for _, r := range s.Resizes {
 		sum = sum.Plus(r.Growth())
 	}
-	for _, s := range s.all() {
-		sum = sum.Plus(Requests(s.After.Pod()).times(s.After.Replicas())).Minus(Requests(s.Before.Pod()).times(s.Before.Replicas()))
-	}
-	return sum
+	return sum.Plus(Requests(s.After.Pod()).times(s.After.Replicas())).Minus(Requests(s.Before.Pod()).times(s.Before.Replicas()))
 }
 
 func (s Step) grows() bool {
@@ -112,23 +105,17 @@ type rollout struct {
 func (b *board) roll(ctx context.Context, step Step, shrink corev1.ResourceList, forced bool) (*trial, error) {
 	t := &trial{board: b, forced: forced}
 	t.resizeInPlace(step)
-	var rollouts []*rollout
-	var obstacle error
-	for _, step := range step.all() {
-		r := t.begin(step)
-		rollouts, t.old = append(rollouts, r), append(t.old, r.old...)
-		obstacle = cmp.Or(r.shrink(shrink), obstacle)
-	}
+	r := t.begin(step)
+	t.old = slices.Clone(r.old)
+	obstacle := r.shrink(shrink)
 	var job *seat
-	if r := rollouts[0]; step.Job != nil {
+	if step.Job != nil {
 		pl := r.placement(r.newPod(step.Job))
 		if job = r.place(pl, pl.admitted, func() bool { return false }); job == nil {
 			job = r.force(pl, pl.admitted, nil)
 		}
 	}
-	for _, r := range rollouts {
-		r.play(ctx)
-	}
+	r.play(ctx)
 	b.placing = nil
 	if t.short != nil {
 		t.short.Obstacle = obstacle
@@ -136,10 +123,8 @@ func (b *board) roll(ctx context.Context, step Step, shrink corev1.ResourceList,
 	if job != nil {
 		b.remove(job)
 	}
-	for _, r := range rollouts {
-		for _, s := range slices.Concat(r.leaving, r.old, r.fresh[min(len(r.fresh), int(r.After.Replicas())):]) {
-			b.remove(s)
-		}
+	for _, s := range slices.Concat(r.leaving, r.old, r.fresh[min(len(r.fresh), int(r.After.Replicas())):]) {
+		b.remove(s)
 	}
 	return t, ctx.Err()
 }
