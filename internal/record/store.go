@@ -65,7 +65,7 @@ func (s *Store) CachePath() string { return s.Dir.Path(recordKey) }
 type Snapshot struct {
 	Record
 	Warnings []error
-	// Unsaved says that one of the record's homes has something else.
+	// Unsaved says that one of the record's homes has something else, or what a killed write left.
 	Unsaved bool
 
 	cluster string
@@ -168,7 +168,7 @@ func (s *Store) read(ctx context.Context, file disk.File, unread error, earlier 
 	}
 	_, inCluster := snap.forCluster(s)
 	_, inCache := snap.forCache(s)
-	snap.Unsaved = inCluster || inCache
+	snap.Unsaved = inCluster || inCache || s.Dir != "" && len(disk.Litter(s.CachePath())) > 0
 	return snap, nil
 }
 
