@@ -25,6 +25,7 @@ func (t *turn) connect(ctx context.Context) (err error) {
 	}
 	if err != nil {
 		t.agent.engine.Store(nil)
+		t.board.set(func() { clear(t.board.states); t.board.unapplied = nil })
 		return err
 	}
 	e := t.engine

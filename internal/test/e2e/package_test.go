@@ -12,7 +12,7 @@ import (
 
 const (
 	holding   = "Holding coredns, local-path-provisioner, metrics-server"
-	unapplied = "Holding nothing; not applied: coredns, metrics-server, local-path-provisioner"
+	unapplied = "Holding nothing; not applied: coredns, local-path-provisioner, metrics-server"
 )
 
 func TestTheDebFromInstallToPurge(t *testing.T) {
