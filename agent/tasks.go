@@ -113,6 +113,8 @@ func (t *turn) finish(err error) {
 	case err == nil:
 		t.backoff.Forget(t.task)
 	case errors.Is(err, errAgain):
+	case errors.Is(err, kube.ErrFailed) && t.backoff.NumRequeues(t.task) == 0:
+		// A request can time out just as the API server comes back. Only a second failure is news.
 	case errors.Is(err, kube.ErrStale):
 		slowest = maxRetry
 	case errors.Is(err, kube.ErrAway):

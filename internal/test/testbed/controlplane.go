@@ -77,6 +77,8 @@ func (p *controlPlane) start() {
 		"--endpoint-reconciler-type=none", // Endpoints may not name loopback
 		"--service-cluster-ip-range=10.43.0.0/16",
 		"--authorization-mode=RBAC",
+		// As in k3s, so that a certificate that is no longer trusted gets 401 and not 403.
+		"--anonymous-auth=false",
 		"--allow-privileged",
 		// Simulated nodes have no address of this type, so a request for their kubelets dials nothing.
 		"--kubelet-preferred-address-types=ExternalIP",
