@@ -48,6 +48,14 @@ type Advice struct {
 	Notes    []string
 	Warnings []error
 	Usage    *usage.Report
+	// Risks are the containers that are short of something as they run now.
+	Risks []Risk
+}
+
+// Risk is a container that was OOM-killed, nears its memory limit or uses more
+// than it requests. Workload is its name in a budget.
+type Risk struct {
+	Workload, Container, Why string
 }
 
 // Change is one request, in millicores or bytes. Its Comment is the evidence.
