@@ -6,31 +6,41 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/engine"
 	"github.com/k3s-budget/k3s-budget/internal/usage"
 	"github.com/k3s-budget/k3s-budget/internal/usage/history"
+	"github.com/k3s-budget/k3s-budget/internal/usage/review"
 )
 
 func (a *app) usage() *cobra.Command {
 	var source history.Source
+	query := review.Query{Order: review.ByUnused}
 	cmd := &cobra.Command{
-		Use:   "usage",
+		Use:   "usage [NAME...]",
 		Short: "Show what containers and hosts have used, beside what they request",
-		Long: `Shows the request, p95 and peak of each container, and of each host outside its
-pods, from the agent's history. It also takes -o markdown, and -o html for one
-page with plots.`,
-		Example:     "  sudo k3s-budget usage\n  sudo k3s-budget usage --window 36h -o html > usage.html",
-		Args:        cobra.NoArgs,
-		Annotations: map[string]string{moreFormats: "markdown html"},
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		Long: `Opens with requested against used for each node, what could be freed, and the
+workloads at risk. Then shows the request, p95 and peak of each container, and
+of each host outside its pods. NAME is any workload, or a node for its host.
+It also takes -o markdown, -o csv, and -o html for one page with plots.`,
+		Example:     "  sudo k3s-budget usage\n  sudo k3s-budget usage -n media --sort peak\n  sudo k3s-budget usage --window 36h -o html > usage.html",
+		Annotations: map[string]string{moreFormats: "markdown csv html"},
+		RunE: func(cmd *cobra.Command, names []string) error {
 			e, err := engine.Open(cmd.Context(), a.options)
 			if err != nil {
 				return err
 			}
-			report, err := source.Usage(cmd.Context(), e.Env)
+			wanted, unread := a.options.ReadBudget(cmd.InOrStdin())
+			report, advice, err := review.Gather(cmd.Context(), e, wanted, unread, source)
+			if err != nil {
+				return err
+			}
+			query.Names = names
+			result, err := review.Of(report, advice, query)
 			if err == nil {
-				a.out.Usage(report)
+				a.out.Usage(result)
 			}
 			return err
 		},
 	}
+	cmd.Flags().StringVarP(&query.Namespace, "namespace", "n", "", "show only the workloads in `NAMESPACE`")
+	cmd.Flags().Var(&query.Order, "sort", "sort containers by "+review.Orders())
 	historyFlags(cmd, &source)
 	return cmd
 }

@@ -23,6 +23,7 @@ const (
 	JSON     Format = "json"
 	Markdown Format = "markdown"
 	HTML     Format = "html"
+	CSV      Format = "csv"
 )
 
 // Printer writes one command's output.

@@ -1,7 +1,6 @@
 package report
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -9,6 +8,7 @@ import (
 	"time"
 
 	"github.com/k3s-budget/k3s-budget/internal/usage"
+	"github.com/k3s-budget/k3s-budget/internal/usage/review"
 )
 
 const (
@@ -19,26 +19,32 @@ const (
 
 var resourceTitles = [...]string{usage.CPU: "CPU", usage.Memory: "Memory"}
 
-// Usage writes what was used beside what is requested.
-func (p *Printer) Usage(r *usage.Report) {
+// Usage writes the conclusion, and then what was used beside what is requested.
+func (p *Printer) Usage(r *review.Review) {
 	for _, warning := range r.Warnings {
 		p.Warn(warning)
 	}
 	switch p.Format {
 	case JSON:
 		emit(p, p.usageJSON(r))
-		return
 	case HTML:
 		p.usagePage(r)
-		return
+	case CSV:
+		p.usageCSV(r)
+	default:
+		p.conclusion(r)
+		p.usageTables(r)
 	}
-	p.say("", coverage(r))
+}
+
+func (p *Printer) usageTables(r *review.Review) {
+	p.say("", coverage(r.Report))
 	if r.Seen == 0 {
 		return
 	}
 	for _, resource := range usage.Resources {
 		rows := [][]string{{"NAME", "REQUEST", "P95", "PEAK", "SEEN", "LAST " + r.Window().String()}}
-		for _, row := range slices.Concat(r.Hosts, largestFirst(r.Containers, resource)) {
+		for _, row := range slices.Concat(r.Hosts, r.Sorted(resource)) {
 			stat := row.Use[resource]
 			request, p95, peak := figures(row, resource)
 			rows = append(rows, []string{p.short(rowName(row), nameWidth), request, p95, peak, share(stat.Seen, r.Window()), sparkline(stat)})
@@ -99,12 +105,6 @@ func figures(row usage.Row, r usage.Resource) (request, p95, peak string) {
 		p95, peak = r.Used(stat.P95), r.Used(stat.Peak)
 	}
 	return request, p95, peak
-}
-
-func largestFirst(rows []usage.Row, r usage.Resource) []usage.Row {
-	return slices.SortedStableFunc(slices.Values(rows), func(a, b usage.Row) int {
-		return cmp.Or(cmp.Compare(requestOf(b, r), requestOf(a, r)), cmp.Compare(b.Use[r].P95, a.Use[r].P95))
-	})
 }
 
 // sparkline draws the peak of each step, from zero to the peak of all. A dot is a gap.

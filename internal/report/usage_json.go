@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/k3s-budget/k3s-budget/internal/usage"
+	"github.com/k3s-budget/k3s-budget/internal/usage/review"
 )
 
 // useJSON is in millicores or bytes. What is not known is null.
@@ -15,9 +16,35 @@ type useJSON struct {
 	SeenSeconds int64    `json:"seenSeconds"`
 }
 
+type advisedUseJSON struct {
+	useJSON
+	Limit       *int64 `json:"limit"`
+	Recommended *int64 `json:"recommended"`
+}
+
 type usesJSON struct {
-	CPU    useJSON `json:"cpu"`
-	Memory useJSON `json:"memory"`
+	CPU    advisedUseJSON `json:"cpu"`
+	Memory advisedUseJSON `json:"memory"`
+}
+
+type loadJSON struct {
+	Allocatable int64    `json:"allocatable"`
+	Requested   int64    `json:"requested"`
+	Used        *float64 `json:"used"`
+	Recommended *int64   `json:"recommended"`
+}
+
+type nodeUseJSON struct {
+	Name       string   `json:"name"`
+	CPU        loadJSON `json:"cpu"`
+	Memory     loadJSON `json:"memory"`
+	Unmeasured int      `json:"unmeasuredContainers"`
+}
+
+type riskJSON struct {
+	Entry     string `json:"entry"`
+	Container string `json:"container"`
+	Why       string `json:"why"`
 }
 
 type hostUseJSON struct {
@@ -29,6 +56,7 @@ type hostUseJSON struct {
 type containerUseJSON struct {
 	Workload  workloadJSON `json:"workload"`
 	Container string       `json:"container"`
+	Pods      int          `json:"pods"`
 	usesJSON
 }
 
@@ -42,6 +70,10 @@ type historyJSON struct {
 
 type usageJSON struct {
 	envelope
+	Nodes []nodeUseJSON `json:"nodes"`
+	// Freed and Risks are null without advice.
+	Freed *amounts   `json:"freed"`
+	Risks []riskJSON `json:"risks"`
 	historyJSON
 	Hosts      []hostUseJSON      `json:"hosts"`
 	Containers []containerUseJSON `json:"containers"`
@@ -56,26 +88,57 @@ func historyOf(r *usage.Report) historyJSON {
 func useOf(stat usage.Stat, request *int64) useJSON {
 	use := useJSON{Request: request, SeenSeconds: seconds(stat.Seen)}
 	if stat.Seen > 0 {
-		use.P95, use.Peak = new(math.Round(stat.P95*1000)/1000), new(math.Round(stat.Peak*1000)/1000)
+		use.P95, use.Peak = rounded(stat.P95), rounded(stat.Peak)
 	}
 	return use
 }
 
-func usesOf(row usage.Row) usesJSON {
-	var cpu, memory *int64
+func rounded(value float64) *float64 { return new(math.Round(value*1000) / 1000) }
+
+func advisedUseOf(r *review.Review, row usage.Row, resource usage.Resource) advisedUseJSON {
+	use := advisedUseJSON{useJSON: useOf(row.Use[resource], nil)}
 	if row.Request != nil {
-		cpu, memory = &row.Request.CPU, &row.Request.Memory
+		use.Request = new(resource.Of(*row.Request))
 	}
-	return usesJSON{useOf(row.Use[usage.CPU], cpu), useOf(row.Use[usage.Memory], memory)}
+	if limit := resource.Of(row.Limit); limit > 0 {
+		use.Limit = &limit
+	}
+	if advice, ok := r.Advice(row, resource); ok {
+		use.Recommended = &advice
+	}
+	return use
 }
 
-func (p *Printer) usageJSON(r *usage.Report) usageJSON {
-	out := usageJSON{p.envelope(nil), historyOf(r), []hostUseJSON{}, []containerUseJSON{}}
-	for _, row := range r.Hosts {
-		out.Hosts = append(out.Hosts, hostUseJSON{row.Name, row.Container, usesOf(row)})
+func loadOf(r *review.Review, node usage.Node, resource usage.Resource) loadJSON {
+	load := loadJSON{Allocatable: resource.Of(node.Allocatable), Requested: resource.Of(node.Requested)}
+	if used, ok := node.Used(resource); ok {
+		load.Used = rounded(used)
 	}
-	for _, row := range r.Containers {
-		out.Containers = append(out.Containers, containerUseJSON{workloadJSON{row.Kind, row.Namespace, row.Name}, row.Container, usesOf(row)})
+	if r.Advised {
+		load.Recommended = new(resource.Of(node.Advised))
+	}
+	return load
+}
+
+func (p *Printer) usageJSON(r *review.Review) usageJSON {
+	out := usageJSON{envelope: p.envelope(nil), historyJSON: historyOf(r.Report), Nodes: []nodeUseJSON{}, Hosts: []hostUseJSON{}, Containers: []containerUseJSON{}}
+	for _, node := range r.Nodes {
+		out.Nodes = append(out.Nodes, nodeUseJSON{node.Name, loadOf(r, node, usage.CPU), loadOf(r, node, usage.Memory), node.Unmeasured})
+	}
+	if r.Advised {
+		out.Freed, out.Risks = new(amounts(r.Freed())), []riskJSON{}
+	}
+	for _, risk := range r.Risks {
+		out.Risks = append(out.Risks, riskJSON{risk.Workload, risk.Container, risk.Why})
+	}
+	uses := func(row usage.Row) usesJSON {
+		return usesJSON{advisedUseOf(r, row, usage.CPU), advisedUseOf(r, row, usage.Memory)}
+	}
+	for _, row := range r.Hosts {
+		out.Hosts = append(out.Hosts, hostUseJSON{row.Name, row.Container, uses(row)})
+	}
+	for _, row := range r.Sorted(usage.CPU) {
+		out.Containers = append(out.Containers, containerUseJSON{workloadJSON{row.Kind, row.Namespace, row.Name}, row.Container, row.Pods, uses(row)})
 	}
 	return out
 }

@@ -9,10 +9,12 @@ import (
 
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/usage"
+	"github.com/k3s-budget/k3s-budget/internal/usage/review"
 )
 
 // showUsage prints 14 minutes of a container, with a gap in the middle.
-func showUsage(format Format, name string) string {
+func showUsage(t *testing.T, format Format, name string) string {
+	t.Helper()
 	start, key := time.Date(2026, 1, 5, 10, 0, 0, 0, time.UTC), usage.Key{Namespace: "web", Kind: "Deployment", Name: name, Container: "app"}
 	hour := usage.NewHour(start)
 	for minute, cpu := range []float64{0, 1, 2, 3, 4, -1, -1, -1, -1, 5, 6, 7, 0, 0} {
@@ -20,9 +22,7 @@ func showUsage(format Format, name string) string {
 	}
 	s := usage.NewSummary(start.Add(13*time.Minute), usage.Span(14*time.Minute), func(usage.Key) bool { return true })
 	s.Add(hour)
-	var out strings.Builder
-	(&Printer{Out: &out, Err: &out, Format: format}).Usage(s.Report(map[usage.Key]fit.Amount{key: {CPU: 100}}))
-	return out.String()
+	return printed(t, format, s.Report(map[usage.Key]fit.Amount{key: {CPU: 100}}), nil, review.Query{})
 }
 
 func TestUsageShowsGapsAsGaps(t *testing.T) {
@@ -30,9 +30,9 @@ func TestUsageShowsGapsAsGaps(t *testing.T) {
 		Text:     {"Seen 10m (71%) of the 14m", "web/shop  100m     7.0m  7.0m  71%   ▁▂▃▄▅····▆▇█▁▁\n", "web/shop  none     -    -     0%\n"},
 		Markdown: {"| web/shop | 100m | 7.0m | 7.0m | 71% | ▁▂▃▄▅····▆▇█▁▁ |"},
 		JSON:     {`"p95": 7,`, `"p95": null,`, `"seenSeconds": 600`, `"hosts": []`},
-		HTML:     {`V95.3h1V100ZM9 100V94.4`, `<path class="request" d="M0 7.3H14"/>`},
+		HTML:     {`V96.7h1V100ZM9 100V95.8`, `<path class="request" d="M0 16.7H14"/>`},
 	} {
-		got := showUsage(format, "shop")
+		got := showUsage(t, format, "shop")
 		for _, phrase := range phrases {
 			if !strings.Contains(got, phrase) {
 				t.Errorf("no %q in:\n%s", phrase, got)
@@ -43,7 +43,7 @@ func TestUsageShowsGapsAsGaps(t *testing.T) {
 
 func TestThePageFetchesNothingAndANameStaysText(t *testing.T) {
 	const name = `"><script src=x></script>&amp;`
-	page, err := html.Parse(strings.NewReader(showUsage(HTML, name)))
+	page, err := html.Parse(strings.NewReader(showUsage(t, HTML, name)))
 	if err != nil {
 		t.Fatal(err)
 	}

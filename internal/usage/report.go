@@ -21,6 +21,8 @@ type Report struct {
 	// Hosts has each node's Host, followed by its parts.
 	Hosts, Containers []Row
 	Warnings          []error
+
+	cluster *fit.Cluster
 }
 
 // Row is one container of a workload, or one part of a host.
@@ -32,6 +34,10 @@ type Row struct {
 	Request *fit.Amount
 	// Sole says that the workload has no other container in the report.
 	Sole bool
+	// Limit is zero for a resource that has none.
+	Limit fit.Amount
+	// Pods is how many pods the workload has now.
+	Pods int
 }
 
 // Window is the length of history that was asked for.
@@ -53,6 +59,23 @@ func Requests(now *fit.Cluster) map[Key]fit.Amount {
 		}
 	}
 	return requests
+}
+
+// Attach adds what only the cluster knows: limits, and which pods run where.
+func (r *Report) Attach(now *fit.Cluster) {
+	r.cluster = now
+	pods, limits := map[Key]int{}, map[Key]fit.Amount{}
+	for _, pod := range now.Pods {
+		pods[KeyOf(pod)]++
+	}
+	for key, pod := range Newest(now.Pods) {
+		for _, c := range workload.Containers(&pod.Spec) {
+			limits[key.With(c.Name)] = fit.AmountOf(c.Resources.Limits)
+		}
+	}
+	for i, row := range r.Containers {
+		r.Containers[i].Limit, r.Containers[i].Pods = limits[row.Key], pods[row.With("")]
+	}
 }
 
 // Newest returns each workload's newest pod, with its requests as they were

@@ -24,6 +24,11 @@ type Source struct {
 	Prometheus string
 }
 
+// Reader is a Source, or something that stands in front of one.
+type Reader interface {
+	Read(ctx context.Context, env plan.Env, now *fit.Cluster, workloads []*workload.Workload) (*usage.Report, error)
+}
+
 // Usage sets what was used beside what is requested. Without a cluster it has only the first.
 func (s Source) Usage(ctx context.Context, env plan.Env) (*usage.Report, error) {
 	if env.API == nil {
@@ -66,6 +71,7 @@ func (s Source) Read(ctx context.Context, env plan.Env, now *fit.Cluster, worklo
 		return nil, err
 	}
 	report := summary.Report(requests)
+	report.Attach(now)
 	report.Source, report.Warnings = source, slices.Clone(env.Warnings)
 	if warning != nil {
 		report.Warnings = append(report.Warnings, warning)

@@ -19,7 +19,7 @@ import (
 )
 
 // Gather reads the facts and derives a budget from the wanted one, which is nil with no file.
-func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, source history.Source, least usage.Span) (*Advice, error) {
+func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, source history.Reader, least usage.Span) (*Advice, error) {
 	if e.API == nil {
 		return nil, hint.With(e.Away, "recommend needs the cluster, for limits, autoscalers and free room; k3s-budget usage does without")
 	}

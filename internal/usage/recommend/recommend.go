@@ -44,6 +44,8 @@ type Advice struct {
 	// Budget is the text of a whole file.
 	Budget  string
 	Changes []Change
+	// Requests are those that Budget sets, whether the advice changed them or not.
+	Requests usage.Advised
 	// Notes say where use alone would have given other advice.
 	Notes    []string
 	Warnings []error
@@ -107,6 +109,7 @@ func From(facts Facts) (*Advice, error) {
 		a.reserve(room, pods, r)
 	}
 	a.warnOfUnseen()
+	a.advice.Requests = a.requests(subjects)
 
 	slices.SortStableFunc(a.advice.Changes, func(x, y Change) int { return strings.Compare(x.Entry, y.Entry) })
 	var edits []budget.Edit
