@@ -98,7 +98,7 @@ func freed(r *review.Review) string {
 	if len(effects) == 0 {
 		return "Nothing can be freed on this history."
 	}
-	return "The advice would " + strings.Join(effects, ", and ") + ". See k3s-budget recommend."
+	return "The advice of k3s-budget recommend would " + strings.Join(effects, ", and ") + "."
 }
 
 func riskName(risk recommend.Risk) string {

@@ -102,15 +102,20 @@ func (p *Printer) plot(r *review.Review, row usage.Row, resource usage.Resource,
 	advice, _ := r.Advice(row, resource)
 	request, limit := requestOf(row, resource), resource.Of(row.Limit)
 	top := axisTop(resource, max(stat.Peak, float64(request), float64(advice)), float64(limit))
-	levels := slices.DeleteFunc([]level{{"limit", limit}, {"request", request}, {"advice", advice}}, func(l level) bool { return l.value == 0 })
+	// The solid line goes first, so that a broken one at the same height shows over it.
+	levels := slices.DeleteFunc([]level{{"advice", advice}, {"request", request}, {"limit", limit}}, func(l level) bool { return l.value == 0 })
 
 	_, p95, peak := figures(row, resource)
 	p.tag("<figure><figcaption><b>%s</b> <span>p95 <b>%s</b></span> <span>peak <b>%s</b></span> <span>seen %s</span><br>", title, p95, peak, share(stat.Seen, r.Window()))
 	if request == 0 && row.Request != nil {
 		p.tag("<span>no request</span>")
 	}
-	for _, l := range slices.Backward(levels) {
+	for _, l := range levels {
 		p.tag(`<span class="key %s">%s <b>%s</b></span>`, l.name, l.name, resource.Requested(l.value))
+	}
+	if stat.Seen == 0 {
+		p.tag("</figcaption></figure>")
+		return
 	}
 	p.tag(`</figcaption><div class="plot"><div class="y"><span>%s</span><span>%s</span><span>0</span></div>`, resource.Requested(top), resource.Requested(top/2))
 	width := max(len(stat.Plot), 1)
