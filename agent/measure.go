@@ -97,6 +97,7 @@ func (m *meter) sample(ctx context.Context) {
 	err := m.sampler.Sample(ctx, m.api, func(reading sampler.Reading) {
 		m.exporter.Observe(reading.Node, reading.Points)
 		m.stored(m.writer.Put(at, reading.Points))
+		m.stored(m.writer.PutKills(at, reading.Kills))
 		if kube.Unanswered(reading.Err) {
 			// The cause is left out, as it names a new port each time.
 			reading.Err = hint.With(fmt.Errorf("the kubelet of %s is not answering", reading.Node), "kubectl get --raw /api/v1/nodes/"+reading.Node+"/proxy/stats/summary")

@@ -13,6 +13,7 @@ import (
 
 func (a *app) recommend() *cobra.Command {
 	var source history.Source
+	var margins recommend.Margins
 	least := usage.Span(usage.Day)
 	cmd := &cobra.Command{
 		Use:   "recommend",
@@ -30,7 +31,7 @@ standard error.`,
 			if err != nil {
 				return err
 			}
-			advice, err := recommend.Gather(cmd.Context(), e, request.Budget, source, least)
+			advice, err := recommend.Gather(cmd.Context(), e, request.Budget, source, least, margins)
 			if err == nil {
 				a.out.Recommend(advice)
 			}
@@ -39,5 +40,7 @@ standard error.`,
 	}
 	historyFlags(cmd, &source)
 	cmd.Flags().Var(&least, "min-history", "advise only on what was seen for this long")
+	cmd.Flags().Var(&margins[usage.CPU], "cpu-margin", "what to add to the p95 of CPU, given a week of history")
+	cmd.Flags().Var(&margins[usage.Memory], "memory-margin", "what to add to the peak of memory, given a week of history")
 	return cmd
 }

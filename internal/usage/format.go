@@ -21,9 +21,12 @@ import (
 // The body of version 1 is a run of series. Each is the four names of its key,
 // with a varint length before each, then 60 levels of CPU and 60 of memory,
 // each as a signed varint of its difference from the one before.
+//
+// In version 2 each series ends with a byte that is 1 if a kill follows, as
+// three signed varints: its Unix time, the limit and the restart count.
 const (
 	magic   = "k3s-budget usage\n"
-	version = 1
+	version = 2
 
 	// maxFile has room for about 1,500 containers.
 	maxFile = 512 << 10
@@ -60,7 +63,7 @@ func (h *Hour) encode() (data []byte, lost int) {
 	data = append([]byte(magic), version)
 	oneOffs := 0
 	for _, key := range keys {
-		longer := appendSeries(data, key, h.series[key])
+		longer := h.appendKill(appendSeries(data, key, h.series[key]), key)
 		if key.OneOff() {
 			oneOffs++
 		}
@@ -69,6 +72,7 @@ func (h *Hour) encode() (data []byte, lost int) {
 			continue
 		}
 		delete(h.series, key)
+		delete(h.kills, key)
 		if !key.OneOff() {
 			lost++
 		}
@@ -89,6 +93,18 @@ func appendSeries(data []byte, key Key, m *minutes) []byte {
 	return data
 }
 
+func (h *Hour) appendKill(data []byte, key Key) []byte {
+	kill, ok := h.kills[key]
+	if !ok {
+		return append(data, 0)
+	}
+	data = append(data, 1)
+	for _, value := range [...]int64{kill.At.Unix(), kill.Limit, int64(kill.Restarts)} {
+		data = binary.AppendVarint(data, value)
+	}
+	return data
+}
+
 func decode(start time.Time, data []byte) (*Hour, error) {
 	end := len(data) - crc32.Size
 	if end <= len(magic) || !bytes.HasPrefix(data, []byte(magic)) || crc32.ChecksumIEEE(data[:end]) != binary.BigEndian.Uint32(data[end:]) {
@@ -102,7 +118,10 @@ func decode(start time.Time, data []byte) (*Hour, error) {
 		var key Key
 		var err error
 		m := new(minutes)
-		if body, err = readSeries(body, &key, m); err != nil {
+		if body, err = readSeries(body, &key, m); err == nil && data[len(magic)] >= 2 {
+			body, err = h.readKill(body, key)
+		}
+		if err != nil {
 			return nil, errDamaged
 		}
 		h.series[key] = m
@@ -130,4 +149,23 @@ func readSeries(body []byte, key *Key, m *minutes) (rest []byte, err error) {
 		}
 	}
 	return body, nil
+}
+
+func (h *Hour) readKill(body []byte, key Key) (rest []byte, err error) {
+	if len(body) == 0 {
+		return nil, io.ErrUnexpectedEOF
+	}
+	if rest = body[1:]; body[0] == 0 {
+		return rest, nil
+	}
+	var values [3]int64
+	for i := range values {
+		value, n := binary.Varint(rest)
+		if n <= 0 {
+			return nil, io.ErrUnexpectedEOF
+		}
+		values[i], rest = value, rest[n:]
+	}
+	h.kills[key] = Kill{time.Unix(values[0], 0).UTC(), values[1], int32(values[2])}
+	return rest, nil
 }

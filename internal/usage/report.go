@@ -21,6 +21,8 @@ type Report struct {
 	// Hosts has each node's Host, followed by its parts.
 	Hosts, Containers []Row
 	Warnings          []error
+	// Kills are those in the history. Pods may show more.
+	Kills Kills
 }
 
 // Row is one container of a workload, or one part of a host.
@@ -75,7 +77,7 @@ func Newest(pods []*fit.Pod) map[Key]*corev1.Pod {
 
 // Report has a row for all that was measured, and for all that runs unmeasured.
 func (s *Summary) Report(requests map[Key]fit.Amount) *Report {
-	r := &Report{From: s.From, To: s.To, Seen: s.Seen()}
+	r := &Report{From: s.From, To: s.To, Seen: s.Seen(), Kills: s.Kills}
 	keys := slices.AppendSeq(s.Keys(), maps.Keys(requests))
 	slices.SortFunc(keys, Key.Compare)
 	keys = slices.Compact(keys)

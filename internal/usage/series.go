@@ -114,11 +114,13 @@ type minutes [len(Resources)][60]level
 type Hour struct {
 	start  time.Time
 	series map[Key]*minutes
+	// kills were noticed in this hour, and may be from an earlier one.
+	kills Kills
 }
 
 // NewHour returns the empty hour in which a time falls.
 func NewHour(at time.Time) *Hour {
-	return &Hour{start: at.Truncate(time.Hour), series: map[Key]*minutes{}}
+	return &Hour{start: at.Truncate(time.Hour), series: map[Key]*minutes{}, kills: Kills{}}
 }
 
 // Put records a point in the minute of at, which must fall in the hour. Of
@@ -135,6 +137,14 @@ func (h *Hour) Put(at time.Time, p Point) {
 	}
 	slot := &m[p.Resource][at.Sub(h.start)/time.Minute]
 	*slot = max(*slot, level(scaled)+1)
+}
+
+// PutKill records a kill. It gives the container a series, so that one bound holds for both.
+func (h *Hour) PutKill(key Key, kill Kill) {
+	if h.series[key] == nil {
+		h.series[key] = new(minutes)
+	}
+	h.kills.Add(key, kill)
 }
 
 // Cgroups is one resource's use by a whole node, by all its pods, and by k3s.

@@ -87,11 +87,29 @@ func (w *Writer) Put(at time.Time, points []Point) (err error) {
 	}
 	// The monotonic reading would hide a jump of the clock.
 	at = at.Round(0)
-	if start := at.Truncate(time.Hour); w.hour == nil || !w.hour.start.Equal(start) {
-		err = errors.Join(w.Flush(), w.resume(start), w.Store.prune(start))
-	}
+	err = w.enter(at)
 	for _, p := range points {
 		w.hour.Put(at, p)
+	}
+	return err
+}
+
+// PutKills is Put for the kills that were noticed at a time.
+func (w *Writer) PutKills(at time.Time, kills Kills) (err error) {
+	if len(kills) == 0 {
+		return nil
+	}
+	err = w.enter(at)
+	for key, kill := range kills {
+		w.hour.PutKill(key, kill)
+	}
+	return err
+}
+
+// enter readies the hour of at for a change.
+func (w *Writer) enter(at time.Time) (err error) {
+	if start := at.Truncate(time.Hour); w.hour == nil || !w.hour.start.Equal(start) {
+		err = errors.Join(w.Flush(), w.resume(start), w.Store.prune(start))
 	}
 	w.dirty = true
 	return err

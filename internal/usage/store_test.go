@@ -8,6 +8,7 @@ import (
 	"hash/crc32"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -222,5 +223,29 @@ func TestSpans(t *testing.T) {
 		if err := s.Set(text); (err != nil) != (want == "") || err == nil && s.String() != want {
 			t.Errorf("%q gave %s, %v", text, s, err)
 		}
+	}
+}
+
+func TestAnHourOfTheFirstFormatTakesAKillAndLosesNothing(t *testing.T) {
+	at, kill := time.Date(2026, 12, 25, 14, 59, 0, 0, time.UTC), Kill{time.Date(2026, 12, 25, 13, 0, 0, 0, time.UTC), 400 << 20, 14}
+	w := &Writer{Store: Store(t.TempDir())}
+	must(t, os.CopyFS(string(w.Store), os.DirFS("../../testdata/formats/v1/stored/usage")))
+	before, _ := read(t, w.Store, at)
+	must(t, w.PutKills(at, Kills{shop: kill}))
+	must(t, w.PutKills(at, Kills{shop: {At: monday}}))
+	must(t, w.Flush())
+	for _, store := range []Store{w.Store, "../../testdata/formats/v2/usage"} {
+		after, warning := read(t, store, at)
+		if len(after.Kills) != 1 || after.Kills[shop] != kill || warning != nil || len(after.Keys()) != 15 {
+			t.Errorf("%s has %d series, the kills %v and the warning %v", store, len(after.Keys()), after.Kills, warning)
+		}
+		for _, key := range before.Keys() {
+			if !reflect.DeepEqual(after.Use(key), before.Use(key)) {
+				t.Errorf("%s: %v changed", store, key)
+			}
+		}
+	}
+	if later, _ := read(t, w.Store, at.Add(Retention+time.Hour)); len(later.Kills) > 0 {
+		t.Errorf("a kill outlasts its window: %v", later.Kills)
 	}
 }

@@ -8,12 +8,20 @@ import (
 // plotBins is an hour for each bin over a week.
 const plotBins = 168
 
+const (
+	dayMinutes = int(Day / time.Minute)
+	// busyMinutes is how much of a day a level must last to be a busy period, and not a spike.
+	busyMinutes = 15
+)
+
 // Summary sums up a window of history as its hours arrive, in any order. It
 // keeps a twentieth of the points, which is all that p95 needs.
 type Summary struct {
 	From, To time.Time
 	// Keep says which series Add takes in.
 	Keep func(Key) bool
+	// Kills were noticed in the window, whatever Keep says.
+	Kills Kills
 
 	series map[Key]*[len(Resources)]tally
 	seen   []bool
@@ -23,7 +31,7 @@ type Summary struct {
 func NewSummary(now time.Time, window Span, keep func(Key) bool) *Summary {
 	to := now.Truncate(time.Minute).Add(time.Minute)
 	return &Summary{
-		From: to.Add(-time.Duration(window)), To: to, Keep: keep,
+		From: to.Add(-time.Duration(window)), To: to, Keep: keep, Kills: Kills{},
 		series: map[Key]*[len(Resources)]tally{}, seen: make([]bool, time.Duration(window)/time.Minute),
 	}
 }
@@ -34,6 +42,8 @@ type tally struct {
 	top   []level
 	floor level
 	bins  []bin
+	// days holds the highest levels of each day, lowest first. Only CPU has them.
+	days [][busyMinutes]level
 }
 
 type bin struct {
@@ -49,6 +59,11 @@ func (s *Summary) step() int { return (len(s.seen) + plotBins - 1) / plotBins }
 func (s *Summary) Add(h *Hour) {
 	offset, step, need := int(h.start.Sub(s.From)/time.Minute), s.step(), len(s.seen)/20+1
 	first, end := max(0, -offset), min(60, len(s.seen)-offset)
+	for key, kill := range h.kills {
+		if first < end {
+			s.Kills.Add(key, kill)
+		}
+	}
 	for key, m := range h.series {
 		if !s.Keep(key) {
 			continue
@@ -64,9 +79,15 @@ func (s *Summary) Add(h *Hour) {
 				if l := m[r][i]; l != 0 {
 					if t.bins == nil {
 						t.bins = make([]bin, (len(s.seen)+step-1)/step)
+						if Resource(r) == CPU {
+							t.days = make([][busyMinutes]level, (len(s.seen)+dayMinutes-1)/dayMinutes)
+						}
 					}
 					s.seen[offset+i] = true
 					t.add(l, (offset+i)/step, need)
+					if t.days != nil {
+						keepHighest(t.days[(len(s.seen)-1-offset-i)/dayMinutes][:], l)
+					}
 				}
 			}
 		}
@@ -85,6 +106,34 @@ func (t *tally) add(l level, at, need int) {
 		t.top = append(t.top[:0], t.top[need:]...)
 		t.floor = t.top[0]
 	}
+}
+
+// keepHighest puts a level among sorted ones, in the place of the lowest.
+func keepHighest(sorted []level, l level) {
+	if l > sorted[0] {
+		at, _ := slices.BinarySearch(sorted, l)
+		copy(sorted, sorted[1:at])
+		sorted[at-1] = l
+	}
+}
+
+// busy is the level that two days reached for busyMinutes. With under three
+// days seen, a daily period may have come only once, so one day is enough.
+func (t *tally) busy() float64 {
+	var levels []level
+	for _, day := range t.days {
+		if day[0] != 0 {
+			levels = append(levels, day[0])
+		}
+	}
+	slices.Sort(levels)
+	switch {
+	case len(levels) == 0:
+		return 0
+	case t.count < 3*dayMinutes:
+		return levels[len(levels)-1].value(CPU)
+	}
+	return levels[max(0, len(levels)-2)].value(CPU)
 }
 
 // Seen is how much of the window has any point at all.
@@ -114,6 +163,10 @@ type Stat struct {
 	Seen Span
 	// P95 is by nearest rank, over the minutes that were seen.
 	P95, Peak float64
+	// Busy is the level of CPU that comes back day after day, which p95 misses if it lasts under 72 minutes.
+	Busy float64
+	// NearPeak is the time spent above half the peak, counted up to a twentieth of the window.
+	NearPeak Span
 	// Plot covers the window in equal steps.
 	Plot []Bin
 }
@@ -136,7 +189,11 @@ func (s *Summary) Use(key Key) (use Use) {
 		t := &s.series[key][r]
 		slices.Sort(t.top)
 		last := len(t.top) - 1
-		use[r] = Stat{Span(t.count) * Span(time.Minute), t.top[last-t.count/20].value(r), t.top[last].value(r), make([]Bin, len(t.bins))}
+		half, _ := slices.BinarySearch(t.top, t.top[last]/2+1)
+		use[r] = Stat{
+			Seen: Span(t.count) * Span(time.Minute), P95: t.top[last-t.count/20].value(r), Peak: t.top[last].value(r), Busy: t.busy(),
+			NearPeak: Span(min(len(t.top)-half, len(s.seen)/20+1)) * Span(time.Minute), Plot: make([]Bin, len(t.bins)),
+		}
 		for i, b := range t.bins {
 			if b.count > 0 {
 				use[r].Plot[i] = Bin{int(b.count), float64(b.sum) / float64(b.count) * unit[r], b.peak.value(r)}

@@ -7,6 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
 	"github.com/k3s-budget/k3s-budget/internal/host/k3s"
 )
 
@@ -72,5 +75,15 @@ func TestAFolderWithOthersFilesStaysClosed(t *testing.T) {
 	must(t, os.WriteFile(theirs, nil, 0o600))
 	if wrong := wrongModes(ours); len(wrong) != 1 || wrong[ours] != 0o644 {
 		t.Errorf("would change %v, want our file alone", wrong)
+	}
+}
+
+func TestThresholdsAndHugePagesAreWithheldButReservationsAreNot(t *testing.T) {
+	host := &k3s.Host{DataDir: t.TempDir()}
+	must(t, os.MkdirAll(Dir(host), 0o700))
+	must(t, os.WriteFile(filepath.Join(Dir(host), "10-site.conf"), []byte("systemReserved: {memory: 1Gi}\nevictionHard: {memory.available: 25%}"), 0o600))
+	node := &corev1.Node{Status: corev1.NodeStatus{Capacity: corev1.ResourceList{"memory": resource.MustParse("8Gi"), "hugepages-2Mi": resource.MustParse("4Mi")}}}
+	if got := WithheldMemory(host, node); got != 2<<30+4<<20 {
+		t.Errorf("got %d", got)
 	}
 }

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// margin goes on top of use, and is also how far above its advice a request may stay.
-	margin = 1.25
+	// slack is how far above its advice a request may stay.
+	slack = 1.25
 	// dnsFloor keeps DNS answering on a busy node, where CPU is shared out by request.
 	dnsFloor = 50
 	mi       = 1 << 20
@@ -53,6 +53,8 @@ type slot struct {
 	resource usage.Resource
 	field    budget.Field
 	use      usage.Stat
+	// margin and doubt are the shares that go on top of that use.
+	margin, doubt float64
 	// covered is how much of that use another request stands for.
 	covered int64
 	// was is the request before any advice, and request the one so far. Zero is none.
@@ -75,7 +77,7 @@ func (s *slot) need() float64 {
 }
 
 func (s *slot) plain() int64 {
-	return max(step[s.resource], roundUp(s.need()*margin, step[s.resource]))
+	return max(step[s.resource], roundUp(s.need()*(1+s.margin+s.doubt), step[s.resource]))
 }
 
 func (s *slot) atLeast(floor int64, why string) {
@@ -84,6 +86,11 @@ func (s *slot) atLeast(floor int64, why string) {
 			s.bound = why
 		}
 	}
+}
+
+// keep stops a decrease at an amount, and is never a reason to raise.
+func (s *slot) keep(amount float64, why string) {
+	s.atLeast(min(s.was, roundUp(amount, step[s.resource])), why)
 }
 
 // atMost comes after every atLeast, as the API refuses a request above its limit.
@@ -104,7 +111,7 @@ func (s *slot) target() int64 {
 // suits reports whether the request is close enough to a target not to be worth a rollout.
 func (s *slot) suits(target int64) bool {
 	least := min(float64(target), max(s.need(), float64(s.floor), 1))
-	return float64(s.request) >= least && float64(s.request) <= float64(target)*margin
+	return float64(s.request) >= least && float64(s.request) <= float64(target)*slack
 }
 
 // wanted is what the request should become, were the slot alone.
@@ -120,6 +127,9 @@ func (s *slot) evidence() string {
 	text := "was " + r.Requested(s.was)
 	if s.use.Seen > 0 {
 		text += fmt.Sprintf("; p95 %s, peak %s over %s", r.Used(s.use.P95), r.Used(s.use.Peak), s.use.Seen)
+	}
+	if s.bound == "" && s.doubt >= 0.05 {
+		text += fmt.Sprintf("; a margin of %.0f%% while history is short", 100*(s.margin+s.doubt))
 	}
 	if s.bound != "" {
 		text += "; " + s.bound

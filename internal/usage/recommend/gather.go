@@ -19,7 +19,7 @@ import (
 )
 
 // Gather reads the facts and derives a budget from the wanted one, which is nil with no file.
-func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, source history.Source, least usage.Span) (*Advice, error) {
+func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, source history.Source, least usage.Span, margins Margins) (*Advice, error) {
 	if e.API == nil {
 		return nil, hint.With(e.Away, "recommend needs the cluster, for limits, autoscalers and free room; k3s-budget usage does without")
 	}
@@ -30,7 +30,7 @@ func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, source
 	if wanted == nil {
 		wanted = engine.DefaultBudget(snap)
 	}
-	facts := Facts{Budget: wanted, Least: least, Relief: snap.Relief.Lasts(), Dropped: snap.Dropped(wanted)}
+	facts := Facts{Budget: wanted, Least: least, Margins: margins, Relief: snap.Relief.Lasts(), Dropped: snap.Dropped(wanted)}
 	if e.Host != nil {
 		facts.Node = e.Host.Node
 	}
@@ -56,6 +56,9 @@ func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, source
 		return nil, err
 	}
 	if facts.Usage, err = source.Read(ctx, e.Env, facts.Cluster, facts.Workloads); err != nil {
+		return nil, err
+	}
+	if err := facts.readHazards(ctx, e); err != nil {
 		return nil, err
 	}
 	advice, err := From(facts)

@@ -81,6 +81,7 @@ func (a *adviser) utilization(s *subject, r usage.Resource) (lowest float64) {
 func (a *adviser) slotOf(s *subject, c *corev1.Container, r usage.Resource) *slot {
 	request, field := amountIn(r, c.Resources.Requests), budget.Field{Container: c.Name, Key: budget.Key("requests." + r.String())}
 	sl := &slot{resource: r, field: field, use: a.use[s.key.With(c.Name)][r], was: request, request: request, fixed: true}
+	sl.margin, sl.doubt = a.Margins[r].share(), doubt(sl.use.Seen)
 	template := &s.Spec.Template.Spec
 	main := c.Name == template.Containers[0].Name
 	if s.bare && main {
@@ -90,6 +91,7 @@ func (a *adviser) slotOf(s *subject, c *corev1.Container, r usage.Resource) *slo
 		sl.atLeast(dnsFloor, "the floor for DNS")
 	}
 	a.obeyLimitRanges(s.Namespace, sl, amountIn(r, c.Resources.Limits))
+	a.guard(s, c.Name, sl)
 
 	var spared string
 	switch {
@@ -99,6 +101,8 @@ func (a *adviser) slotOf(s *subject, c *corev1.Container, r usage.Resource) *slo
 		spared = s.spared
 	case find(template, c.Name) == nil:
 		spared = c.Name + " is injected into its pods, so no budget can name it"
+	case reader(template, c.Name, r) != "":
+		spared = reader(template, c.Name, r) + " comes from the " + r.String() + " request of " + c.Name
 	case s.budgeted.Has(field) && s.budgeted[field].None():
 		spared = "the budget removes its " + r.String() + " request"
 	case s.bare && !main:

@@ -25,16 +25,21 @@ type Facts struct {
 	Dropped []string
 	Usage   *usage.Report
 	// Least is how long a series must have been seen.
-	Least usage.Span
+	Least   usage.Span
+	Margins Margins
 
 	Cluster     *fit.Cluster
 	Workloads   []*workload.Workload
 	LimitRanges []corev1.LimitRange
 	Quotas      []corev1.ResourceQuota
 	Relief      bool
+	// Failed are the pods that ended badly, which Cluster leaves out.
+	Failed []corev1.Pod
 
 	// Node is the one whose reservation the budget sets, or "" on a workstation.
 	Node string
+	// Withheld is what that node keeps from pods without reserving it for the host.
+	Withheld fit.Amount
 	// Refused says, by entry, why apply would not take advice on it.
 	Refused map[string]error
 }
@@ -69,6 +74,7 @@ type adviser struct {
 	Facts
 	advice Advice
 	use    map[usage.Key]usage.Use
+	kills  usage.Kills
 	// unseen names what has too little history, and most is the longest that any of it has.
 	unseen []string
 	most   usage.Span
@@ -76,7 +82,7 @@ type adviser struct {
 
 // From works out the advice.
 func From(facts Facts) (*Advice, error) {
-	a := &adviser{Facts: facts, use: map[usage.Key]usage.Use{}}
+	a := &adviser{Facts: facts, use: map[usage.Key]usage.Use{}, kills: killsIn(facts)}
 	a.advice = Advice{Usage: facts.Usage, Warnings: slices.Clone(facts.Usage.Warnings)}
 	for _, row := range slices.Concat(facts.Usage.Hosts, facts.Usage.Containers) {
 		a.use[row.Key] = row.Use
@@ -84,6 +90,9 @@ func From(facts Facts) (*Advice, error) {
 	subjects, err := a.subjects()
 	if err != nil {
 		return nil, err
+	}
+	for _, s := range subjects {
+		a.assess(s)
 	}
 	for _, r := range usage.Resources {
 		var pods []*pod

@@ -190,11 +190,13 @@ func TestAdviceFitsAndOnceAppliedBringsNoMore(t *testing.T) {
 	seeded.Check(t, func(t *rapid.T) {
 		w := newWorld(t, "2", "2Gi")
 		w.Node = "n"
+		w.Usage.Kills = usage.Kills{}
 		amount := func(what string) int { return rapid.IntRange(0, 400).Draw(t, what) }
 		measure := func(name, container string) {
 			for _, r := range usage.Resources {
 				p95 := float64(amount("p95"))
-				w.used(name, container, r, p95, p95+float64(amount("burst")))
+				stat := w.used(name, container, r, p95, p95+float64(amount("burst")))
+				stat.Busy, stat.Seen = float64(amount("busy")), usage.Span(rapid.IntRange(1, 8).Draw(t, "days"))*usage.Span(usage.Day)
 			}
 		}
 		resources := func() string {
@@ -209,6 +211,9 @@ func TestAdviceFitsAndOnceAppliedBringsNoMore(t *testing.T) {
 			for c := range rapid.IntRange(1, 3).Draw(t, "containers") {
 				spec += fmt.Sprintf("\n- {name: c%d, resources: %s}", c, resources())
 				measure(name, fmt.Sprint("c", c))
+				if rapid.Bool().Draw(t, "killed") {
+					w.Usage.Kills.Add(usage.Key{Namespace: "a", Kind: "Deployment", Name: name[2:], Container: fmt.Sprint("c", c)}, usage.Kill{})
+				}
 			}
 			if rapid.Bool().Draw(t, "init") {
 				spec += "\ninitContainers: [{name: setup, resources: " + resources() + "}]"

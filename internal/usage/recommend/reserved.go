@@ -35,7 +35,7 @@ func (a *adviser) reserve(left room, pods []*pod, r usage.Resource) {
 	status := a.Cluster.Nodes[i].Status
 	slots, total := a.hostSlots(r, amountIn(r, status.Capacity)), a.reserved(r, "kube")+a.reserved(r, "system")
 	more := growth(slots)
-	if kept := amountIn(r, status.Capacity) - amountIn(r, status.Allocatable); total == 0 && kept > 0 && len(slots) > 0 {
+	if kept := amountIn(r, status.Capacity) - amountIn(r, status.Allocatable) - r.Of(a.Withheld); total == 0 && kept > 0 && len(slots) > 0 {
 		// The node reserves by other means, which no guess should replace, nor a figure that is much the same.
 		host := slot{resource: r, use: a.use[usage.HostKey(a.Node, usage.Host)][r], request: kept}
 		if host.use.Seen == 0 || host.suits(more) {
@@ -68,7 +68,8 @@ func growth(slots []*slot) (more int64) {
 func (a *adviser) hostSlots(r usage.Resource, capacity int64) []*slot {
 	slotFor := func(part, series string) *slot {
 		was := a.reserved(r, part)
-		return &slot{resource: r, field: reservedField(r, part), use: a.use[usage.HostKey(a.Node, series)][r], was: was, request: was}
+		// No doubt is added: a reservation lowers the hard limit on all pods, so too much of it is no safer.
+		return &slot{resource: r, margin: a.Margins[r].share(), field: reservedField(r, part), use: a.use[usage.HostKey(a.Node, series)][r], was: was, request: was}
 	}
 	kube, system, whole := slotFor("kube", usage.K3s), slotFor("system", usage.Rest), slotFor("system", usage.Host)
 	switch {

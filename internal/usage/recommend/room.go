@@ -28,7 +28,7 @@ func (a *adviser) roomFor(pods []*pod, r usage.Resource) room {
 			if a.obstacle() == "" {
 				reserved += min(0, growth(a.hostSlots(r, capacity)))
 			}
-			left[onNode(node.Name)] = min(left[onNode(node.Name)], capacity-reserved)
+			left[onNode(node.Name)] = min(left[onNode(node.Name)], capacity-r.Of(a.Withheld)-reserved)
 		}
 	}
 	// A Pending pod takes whatever is freed, where it comes closest.
@@ -93,7 +93,7 @@ func (p *pod) lower(left room) (moved bool) {
 		if least := roundUp(float64(p.least-(p.sum()-s.request)), grain[p.resource]); least > wanted {
 			wanted, s.bound = least, p.why
 		}
-		if float64(s.request) > float64(wanted)*margin {
+		if float64(s.request) > float64(wanted)*slack {
 			p.set(s, wanted, left)
 			moved = true
 		}

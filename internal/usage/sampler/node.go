@@ -1,6 +1,8 @@
 package sampler
 
 import (
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/k3s-budget/k3s-budget/internal/usage"
@@ -53,7 +55,24 @@ type node struct {
 	name       string
 	millicores float64
 	counters   map[counterID]counter
-	workloads  map[string]usage.Key
+	pods       map[string]knownPod
+}
+
+// knownPod is a pod as it was when last looked up.
+type knownPod struct {
+	ref podRef
+	key usage.Key
+	// runs changes whenever one of its containers starts or ends.
+	runs string
+}
+
+func (p pod) runs() string {
+	var runs []string
+	for _, c := range p.Containers {
+		runs = append(runs, c.Name+" "+c.StartTime)
+	}
+	slices.Sort(runs)
+	return strings.Join(runs, " ")
 }
 
 type counterID struct{ pod, container, started string }
@@ -64,10 +83,12 @@ type counter struct {
 	read        moment
 }
 
-// measure returns the points between the last summary and this one.
-func (n *node) measure(s *summary, now moment, identify func(podRef) (usage.Key, bool)) []usage.Point {
-	counters, workloads := n.counters, n.workloads
-	n.counters, n.workloads = make(map[counterID]counter, len(counters)), make(map[string]usage.Key, len(workloads))
+// measure returns the points between the last summary and this one. It
+// looks a pod up only when that is new, restarted or gone, which is when its
+// status can show a new kill.
+func (n *node) measure(s *summary, now moment, lookUp func(podRef) (usage.Key, bool)) []usage.Point {
+	counters, before := n.counters, n.pods
+	n.counters, n.pods = make(map[counterID]counter, len(counters)), make(map[string]knownPod, len(before))
 	read := func(pod string, c cgroup) [len(usage.Resources)]float64 {
 		id := counterID{pod: pod, container: c.Name}
 		if pod != "" {
@@ -101,19 +122,26 @@ func (n *node) measure(s *summary, now moment, identify func(podRef) (usage.Key,
 	}
 
 	for _, p := range s.Pods {
-		key, known := workloads[p.PodRef.UID]
-		if !known {
-			if key, known = identify(p.PodRef); !known {
+		last, known := before[p.PodRef.UID]
+		if runs := p.runs(); !known || runs != last.runs {
+			if key, found := lookUp(p.PodRef); found {
+				last = knownPod{p.PodRef, key, runs}
+			} else if !known {
 				continue
 			}
 		}
-		n.workloads[p.PodRef.UID] = key
+		n.pods[p.PodRef.UID] = last
 		for _, c := range p.Containers {
 			for r, value := range read(p.PodRef.UID, c) {
 				if value != unknown {
-					points = append(points, usage.Point{Key: key.With(c.Name), Resource: usage.Resource(r), Value: value})
+					points = append(points, usage.Point{Key: last.key.With(c.Name), Resource: usage.Resource(r), Value: value})
 				}
 			}
+		}
+	}
+	for uid, last := range before {
+		if _, runs := n.pods[uid]; !runs {
+			lookUp(last.ref)
 		}
 	}
 	return points
@@ -133,16 +161,27 @@ func (n *node) advance(id counterID, last counter, c cgroup, now moment) [len(us
 	}
 	n.counters[id] = this
 	switch {
-	case last.nanoseconds == 0, this.nanoseconds < last.nanoseconds:
+	case last.nanoseconds == 0:
+		// A container that has just started counted from zero, and its start is often its peak.
+		started, err := time.Parse(time.RFC3339, id.started)
+		if age := this.stamped.Sub(started); err == nil && age > 0 && age <= longest {
+			use[usage.CPU] = n.rate(this.nanoseconds, max(age, Every))
+		}
+	case this.nanoseconds < last.nanoseconds:
 	case span >= 0 && span < shortest:
 		n.counters[id] = last
 	case span < 0, span > longest, (span - elapsed).Abs() > staleness:
 	case (now.wall.Sub(last.read.wall) - elapsed).Abs() > drift:
 	default:
-		// The tenth is for a counter that was read a moment after its timestamp.
-		if rate := 1000 * float64(this.nanoseconds-last.nanoseconds) / float64(span); rate <= 1.1*n.millicores {
-			use[usage.CPU] = rate
-		}
+		use[usage.CPU] = n.rate(this.nanoseconds-last.nanoseconds, span)
 	}
 	return use
+}
+
+func (n *node) rate(nanoseconds uint64, span time.Duration) float64 {
+	// The tenth is for a counter that was read a moment after its timestamp.
+	if rate := 1000 * float64(nanoseconds) / float64(span); rate <= 1.1*n.millicores {
+		return rate
+	}
+	return unknown
 }

@@ -162,7 +162,36 @@ func TestEndedPodsAreForgotten(t *testing.T) {
 		m.pass(time.Minute)
 		m.read(t)
 	}
-	if len(m.node.workloads) != 1 || len(m.node.counters) != 4 {
-		t.Errorf("it keeps %d pods and %d counters", len(m.node.workloads), len(m.node.counters))
+	if len(m.node.pods) != 1 || len(m.node.counters) != 4 {
+		t.Errorf("it keeps %d pods and %d counters", len(m.node.pods), len(m.node.counters))
+	}
+}
+
+func TestAPodIsLookedUpAgainWhenAContainerRestartsOrEnds(t *testing.T) {
+	for name, event := range map[string]func(*machine){
+		"a restart":     func(m *machine) { m.started = "second" },
+		"a crash loop":  func(m *machine) { m.edit = func(s *summary) { s.Pods[0].Containers = nil } },
+		"the pod's end": func(m *machine) { m.edit = func(s *summary) { s.Pods = nil } },
+	} {
+		m := newMachine()
+		m.read(t)
+		event(m)
+		for range 3 {
+			m.pass(time.Minute)
+			m.read(t)
+		}
+		if m.lookups != 2 {
+			t.Errorf("%s: %d look-ups", name, m.lookups)
+		}
+	}
+}
+
+func TestAStartIsMeasuredFromItsFirstSecond(t *testing.T) {
+	for age, want := range map[time.Duration]float64{30 * time.Second: 750, 90 * time.Second: 1500, time.Hour: 0, -time.Minute: 0} {
+		m := newMachine()
+		m.started, m.pod = m.kubelet.Add(-age).Format(time.RFC3339), 1500*age.Abs().Seconds()
+		if got := m.read(t)["app cpu"]; got != want {
+			t.Errorf("1500m for %s read as %vm", age, got)
+		}
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
@@ -27,6 +26,7 @@ type Sampler struct{ nodes map[string]*node }
 type Reading struct {
 	Node   string
 	Points []usage.Point
+	Kills  usage.Kills
 	Err    error
 }
 
@@ -51,17 +51,18 @@ func (s *Sampler) Sample(ctx context.Context, api *kube.Client, take func(Readin
 		}
 		s.nodes[n.name], n.millicores = n, float64(item.Status.Capacity.Cpu().MilliValue())
 		group.Go(func() {
-			points, err := n.read(ctx, api)
+			kills := usage.Kills{}
+			points, err := n.read(ctx, api, kills)
 			turn.Lock()
 			defer turn.Unlock()
-			take(Reading{n.name, points, err})
+			take(Reading{n.name, points, kills, err})
 		})
 	}
 	group.Wait()
 	return nil
 }
 
-func (n *node) read(ctx context.Context, api *kube.Client) ([]usage.Point, error) {
+func (n *node) read(ctx context.Context, api *kube.Client, kills usage.Kills) ([]usage.Point, error) {
 	body, err := api.KubeletSummary(ctx, n.name)
 	now := clock()
 	var s summary
@@ -71,16 +72,17 @@ func (n *node) read(ctx context.Context, api *kube.Client) ([]usage.Point, error
 	if err != nil {
 		return nil, fmt.Errorf("read the kubelet of %s: %w", n.name, err)
 	}
-	// Only a pod that is new is looked up, and after one failure none is.
+	// After one failure no more pods are looked up.
 	points := n.measure(&s, now, func(ref podRef) (usage.Key, bool) {
-		var pod *metav1.PartialObjectMetadata
+		var pod *corev1.Pod
 		if err == nil {
-			pod, err = kube.Get[metav1.PartialObjectMetadata](ctx, api, kube.Pods.Named(ref.Namespace, ref.Name))
+			pod, err = kube.Get[corev1.Pod](ctx, api, kube.Pods.Named(ref.Namespace, ref.Name))
 		}
 		if pod == nil {
 			return usage.Key{}, false
 		}
-		return usage.KeyOf(&fit.Pod{Pod: &corev1.Pod{ObjectMeta: pod.ObjectMeta}}), true
+		kills.AddPod(pod)
+		return usage.KeyOf(&fit.Pod{Pod: pod}), true
 	})
 	return points, err
 }

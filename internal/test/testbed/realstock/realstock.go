@@ -1,5 +1,5 @@
-// Package realstock finds copies of k3s's own manifests, which this repository
-// does not hold. It needs only the standard library, so that any test can use it.
+// Package realstock finds copies of k3s's own manifests and traces of real use,
+// which this repository does not hold. It needs only the standard library, so that any test can use it.
 package realstock
 
 import (
@@ -17,8 +17,7 @@ import (
 // in shared/k3s-manifests beside the checkout.
 func Sets(t testing.TB) map[string]string {
 	t.Helper()
-	_, here, _, _ := runtime.Caller(0)
-	dir := cmp.Or(os.Getenv("K3S_BUDGET_MANIFESTS"), filepath.Join(filepath.Dir(here), "../../../../../shared/k3s-manifests"))
+	dir := folder("K3S_BUDGET_MANIFESTS", "k3s-manifests")
 	files, err := filepath.Glob(filepath.Join(dir, "*/coredns.yaml"))
 	if err != nil || len(files) == 0 {
 		leftout.Skip(t, "k3s's real manifests, which were not at hand (set K3S_BUDGET_MANIFESTS)")
@@ -28,4 +27,21 @@ func Sets(t testing.TB) map[string]string {
 		sets[filepath.Base(filepath.Dir(file))] = filepath.Dir(file)
 	}
 	return sets
+}
+
+// Traces returns the path of each trace of real use, and skips the test if there
+// is none. They are the .csv.gz files in $K3S_BUDGET_TRACES, or else in
+// shared/traces beside the checkout.
+func Traces(t testing.TB) []string {
+	t.Helper()
+	files, err := filepath.Glob(filepath.Join(folder("K3S_BUDGET_TRACES", "traces"), "*.csv.gz"))
+	if err != nil || len(files) == 0 {
+		leftout.Skip(t, "traces of real use, which were not at hand (set K3S_BUDGET_TRACES)")
+	}
+	return files
+}
+
+func folder(variable, name string) string {
+	_, here, _, _ := runtime.Caller(0)
+	return cmp.Or(os.Getenv(variable), filepath.Join(filepath.Dir(here), "../../../../../shared", name))
 }

@@ -1,0 +1,35 @@
+package recommend
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/k3s-budget/k3s-budget/internal/engine"
+	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/route/kubelet"
+	"github.com/k3s-budget/k3s-budget/internal/usage"
+)
+
+// readHazards adds what neither running pods nor series of use show. It needs Cluster and Usage.
+func (f *Facts) readHazards(ctx context.Context, e *engine.Engine) (err error) {
+	if f.Failed, err = kube.List[corev1.Pod](ctx, e.API, kube.Pods.In(""), kube.Selector{Fields: "status.phase=Failed"}); err != nil || e.Host == nil {
+		return err
+	}
+	for i, node := range f.Cluster.Nodes {
+		if node.Name == f.Node {
+			f.Withheld.Memory = kubelet.WithheldMemory(e.Host, &f.Cluster.Nodes[i])
+		}
+	}
+	if f.Usage.Source == "agent" {
+		return nil
+	}
+	// A rollout takes a kill off the pods, and Prometheus's series never had it.
+	stored := usage.NewSummary(f.Usage.To, min(f.Usage.Window(), usage.Span(usage.Retention)), func(usage.Key) bool { return false })
+	if _, err := usage.StoreIn(e.StateDir).Read(stored); err != nil {
+		f.Usage.Warnings = append(f.Usage.Warnings, fmt.Errorf("only the OOM kills that pods still show are known: %w", err))
+	}
+	f.Usage.Kills = stored.Kills
+	return nil
+}
