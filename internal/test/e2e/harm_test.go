@@ -152,6 +152,9 @@ func tryChange(s *scene, r *rand.Rand, preempted func() string) string {
 		s.awaitBystander("late", "Pending", isUnschedulable)
 	}
 	cpu := pick("10m", "13m", "60m", "130m", "none")
+	if cpu == "13m" {
+		s.crashAt(cpu)
+	}
 	switch r.IntN(6) {
 	case 0:
 		s.limit(pick("min: {cpu: 50m}", "defaultRequest: {cpu: 180m}"))
@@ -159,9 +162,6 @@ func tryChange(s *scene, r *rand.Rand, preempted func() string) string {
 		s.quota("requests.cpu: " + pick("450m", "900m"))
 	case 2:
 		s.injectSidecar(pick("20m", "120m"))
-	}
-	if cpu == "13m" {
-		s.crashAt(cpu)
 	}
 	s.budget("workloads:\n" + web.wants("containers: {app: {requests: {cpu: "+cpu+"}}}"))
 
