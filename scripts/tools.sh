@@ -109,6 +109,7 @@ want helm3 conda "kubernetes-helm=3.19.0" "bin/helm:helm3"
 want helm4 conda "kubernetes-helm=4.2.0" "bin/helm:helm4"
 want gitops conda "flux=2.8.8 kustomize=5.8.1" "bin/flux bin/kustomize"
 want prometheus debian "prometheus=2.42.0" "usr/bin/prometheus usr/bin/promtool"
+want victoria-metrics debian "victoria-metrics=1.79.5" "usr/bin/victoria-metrics"
 want golangci-lint conda "golangci-lint=2.12.2" "bin/golangci-lint"
 want nfpm gomodule "github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0" "nfpm"
 

@@ -4,7 +4,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/k3s-budget/k3s-budget/internal/engine"
-	"github.com/k3s-budget/k3s-budget/internal/usage"
 	"github.com/k3s-budget/k3s-budget/internal/usage/history"
 )
 
@@ -33,10 +32,4 @@ page with plots.`,
 	}
 	historyFlags(cmd, &source)
 	return cmd
-}
-
-func historyFlags(cmd *cobra.Command, source *history.Source) {
-	source.Window = usage.Span(7 * usage.Day)
-	cmd.Flags().Var(&source.Window, "window", "how far back to look, such as 36h or 14d")
-	cmd.Flags().StringVar(&source.Prometheus, "prometheus", "", "read the history from the Prometheus at `URL`")
 }

@@ -16,14 +16,19 @@ var (
 	secretParam = regexp.MustCompile(`(?i)([?&][\w.-]*(?:token|password|secret|key|auth)[\w.-]*=)[^\s"\\&]+`)
 	// argumentUser finds the credentials in one argument, which may have any character, and no scheme.
 	argumentUser = regexp.MustCompile(`(?s)^(?:.*?://(.+)|(?:-[\w-]+=)?(.*:.+))@`)
+	// argumentHeader finds an HTTP header, which is echoed if its flag is mistyped or missing.
+	argumentHeader = regexp.MustCompile(`(?s)^(?:-[\w-]+=)?((?i:authorization|x-[\w-]+|[\w-]*(?:token|key|secret)):\s*\S.*)`)
 )
 
 // mask hides the credentials in URLs, and those in the program's arguments wherever they are echoed.
-type mask struct{ typed []string }
+type mask struct{ typed, headers []string }
 
 func newMask(args []string) mask {
 	var m mask
 	for _, arg := range args {
+		if found := argumentHeader.FindStringSubmatch(arg); found != nil {
+			m.headers = append(m.headers, found[1], inner(strconv.Quote(found[1])))
+		}
 		if found := argumentUser.FindStringSubmatch(arg); found != nil {
 			user := found[1] + found[2] + "@"
 			// A message may quote it, and the output may then escape the message.
@@ -42,6 +47,9 @@ func newMask(args []string) mask {
 func inner(quoted string) string { return quoted[1 : len(quoted)-1] }
 
 func (m mask) text(text string) string {
+	for _, header := range m.headers {
+		text = strings.ReplaceAll(text, header, masked)
+	}
 	for _, user := range m.typed {
 		text = strings.ReplaceAll(text, user, masked+"@")
 	}

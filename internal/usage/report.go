@@ -21,6 +21,10 @@ type Report struct {
 	// Hosts has each node's Host, followed by its parts.
 	Hosts, Containers []Row
 	Warnings          []error
+	// Partial says that the source left out some of what it has, so use may have been higher.
+	Partial bool
+	// Fault is the one of the Warnings that explains gaps which waiting will not fill.
+	Fault error
 }
 
 // Row is one container of a workload, or one part of a host.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/k3s-budget/k3s-budget/internal/fit"
+	"github.com/k3s-budget/k3s-budget/internal/kube/kinds"
 	"github.com/k3s-budget/k3s-budget/internal/kube/units"
 )
 
@@ -29,7 +30,7 @@ const hostKind = "Node"
 func HostKey(node, part string) Key { return Key{Kind: hostKind, Name: node, Container: part} }
 
 // A CronJob names each Job after the minute for which it is scheduled.
-var scheduled = regexp.MustCompile(`^(.+)-[2-9]\d{7}$`)
+var scheduled = regexp.MustCompile(`^(.+)-` + kinds.Minute + `$`)
 
 // KeyOf names a pod's workload, with no container.
 func KeyOf(pod *fit.Pod) Key {

@@ -30,12 +30,18 @@ type Kind struct {
 // Random matches one character of a name that Kubernetes has generated.
 const Random = "[bcdfghjklmnpqrstvwxz2456789]"
 
+// Hash matches one character of a pod template's hash, which is a number with each digit respelt.
+const Hash = "[4-9bcdf]"
+
+// Minute matches what a CronJob adds to the name of a Job: the minutes since 1970. A date such as 20260131 is too low.
+const Minute = `(?:2[5-9]|[3-9]\d)\d{6}`
+
 // All lists the kinds.
 var All = []Kind{
-	{Kind: kube.Deployments, Spellings: []string{"deployment", "deployments", "deploy"}, ReplicaSets: true, PodSuffix: Random + "{5,10}-" + Random + "{5}"},
-	{Kind: kube.Kind{APIVersion: "apps/v1", Kind: "StatefulSet"}, Spellings: []string{"statefulset", "statefulsets", "sts"}, Ordinal: true, PodSuffix: `\d+`},
+	{Kind: kube.Deployments, Spellings: []string{"deployment", "deployments", "deploy"}, ReplicaSets: true, PodSuffix: Hash + "{5,10}-" + Random + "{5}"},
+	{Kind: kube.Kind{APIVersion: "apps/v1", Kind: "StatefulSet"}, Spellings: []string{"statefulset", "statefulsets", "sts"}, Ordinal: true, PodSuffix: `(0|[1-9]\d{0,2})`},
 	{Kind: kube.Kind{APIVersion: "apps/v1", Kind: "DaemonSet"}, Spellings: []string{"daemonset", "daemonsets", "ds"}, PerNode: true, PodSuffix: Random + "{5}"},
-	{Kind: kube.Kind{APIVersion: "batch/v1", Kind: "CronJob"}, Spellings: []string{"cronjob", "cronjobs", "cj"}, Jobs: true, PodSuffix: `\d{8}-` + Random + "{5}"},
+	{Kind: kube.Kind{APIVersion: "batch/v1", Kind: "CronJob"}, Spellings: []string{"cronjob", "cronjobs", "cj"}, Jobs: true, PodSuffix: Minute + `-(\d+-)?` + Random + "{5}"},
 }
 
 // Name is the kind as the API spells it, such as Deployment.

@@ -51,24 +51,27 @@ func TestASteadyLoadIsSteadyInPrometheusHoweverItWasScraped(t *testing.T) {
 		keys = append(keys, key)
 		past.WriteString(steadyPast(key.Name+"-0", millicores, born, born.Add(life), every))
 	}
-	server, err := prometheus.At(startPrometheus(t, "", past.String()))
-	must(t, err)
-	summary := usage.NewSummary(now, usage.Span(life+40*time.Minute), func(usage.Key) bool { return true })
-	must(t, server.Read(t.Context(), summary, prometheus.NewNames(&fit.Cluster{}, keys)))
+	eachStore(t, past.String(), func(t *testing.T, url string) {
+		server, err := prometheus.Access{URL: url}.Open()
+		must(t, err)
+		summary := usage.NewSummary(now, usage.Span(life+40*time.Minute), func(usage.Key) bool { return true })
+		_, err = server.Read(t.Context(), summary, prometheus.NewNames(&fit.Cluster{}, keys))
+		must(t, err)
 
-	for _, key := range keys {
-		cpu := summary.Use(key.With("app"))[usage.CPU]
-		if (time.Duration(cpu.Seen) - life).Abs() > 3*time.Minute {
-			t.Errorf("%s ran for %s and was seen for %s", key.Name, life, time.Duration(cpu.Seen))
-		}
-		var wrong []float64
-		for _, minute := range cpu.Plot {
-			if minute.Minutes > 0 && math.Abs(minute.Peak-millicores) > 0.001*millicores {
-				wrong = append(wrong, minute.Peak)
+		for _, key := range keys {
+			cpu := summary.Use(key.With("app"))[usage.CPU]
+			if (time.Duration(cpu.Seen) - life).Abs() > 3*time.Minute {
+				t.Errorf("%s ran for %s and was seen for %s", key.Name, life, time.Duration(cpu.Seen))
+			}
+			var wrong []float64
+			for _, minute := range cpu.Plot {
+				if minute.Minutes > 0 && math.Abs(minute.Peak-millicores) > 0.001*millicores {
+					wrong = append(wrong, minute.Peak)
+				}
+			}
+			if len(wrong) > 0 {
+				t.Errorf("%s used %dm throughout, but %d minutes read otherwise: %.1f", key.Name, millicores, len(wrong), wrong)
 			}
 		}
-		if len(wrong) > 0 {
-			t.Errorf("%s used %dm throughout, but %d minutes read otherwise: %.1f", key.Name, millicores, len(wrong), wrong)
-		}
-	}
+	})
 }

@@ -35,21 +35,58 @@ func startPrometheus(t testing.TB, config, past string) string {
 		must(t, os.WriteFile(pastFile, []byte(past+"# EOF\n"), 0o600))
 		promtool(t, "", "tsdb", "create-blocks-from", "openmetrics", pastFile, data)
 	}
+	return serve(t, "prometheus", "ready to receive", "--web.listen-address", "--config.file", configFile, "--storage.tsdb.path", data)
+}
+
+// serve runs a tool on a free port until the test ends, and returns its URL.
+func serve(t testing.TB, tool, ready, listenFlag string, args ...string) string {
+	t.Helper()
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	must(t, free.Close())
 	var log output
-	cmd := exec.Command(testbed.Tool(t, "prometheus"), "--config.file", configFile, "--storage.tsdb.path", data, "--web.listen-address", free.Addr().String())
+	cmd := exec.Command(testbed.Tool(t, tool), append(args, listenFlag, free.Addr().String())...)
 	cmd.Stderr, cmd.SysProcAttr = &log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	must(t, cmd.Start())
 	t.Cleanup(func() {
 		_, _ = cmd.Process.Kill(), cmd.Wait() // It ends by the signal.
 		if t.Failed() {
-			t.Logf("Prometheus said:\n%s", ending(log.String()))
+			t.Logf("%s said:\n%s", tool, ending(log.String()))
 		}
 	})
-	testbed.Eventually(t, "Prometheus", func() bool { return strings.Contains(log.String(), "ready to receive") })
+	testbed.Eventually(t, tool, func() bool { return strings.Contains(log.String(), ready) })
 	return "http://" + free.Addr().String()
+}
+
+// startVictoriaMetrics is startPrometheus for VictoriaMetrics.
+func startVictoriaMetrics(t testing.TB, past string) string {
+	t.Helper()
+	url := serve(t, "victoria-metrics", "starting http server", "-httpListenAddr", "-storageDataPath", t.TempDir())
+	post := func(path, body string) string {
+		response, err := http.Post(url+path, "text/plain", strings.NewReader(body))
+		if err != nil {
+			return ""
+		}
+		defer response.Body.Close()
+		text, err := io.ReadAll(response.Body)
+		must(t, err)
+		return string(text)
+	}
+	testbed.Eventually(t, "VictoriaMetrics to listen", func() bool { return post("/health", "") == "OK" })
+	post("/api/v1/import/prometheus", past)
+	// It takes samples in after it has answered.
+	testbed.Eventually(t, "every sample to be stored", func() bool {
+		post("/internal/force_flush", "")
+		return strings.Count(post(`/api/v1/export/csv?format=__value__&match[]={__name__!=""}`, ""), "\n") == strings.Count(past, "\n")
+	})
+	return url
+}
+
+// eachStore runs a test on Prometheus and on VictoriaMetrics, with the same past.
+func eachStore(t *testing.T, past string, test func(t *testing.T, url string)) {
+	t.Helper()
+	t.Run("Prometheus", func(t *testing.T) { test(t, startPrometheus(t, "", past)) })
+	t.Run("VictoriaMetrics", func(t *testing.T) { test(t, startVictoriaMetrics(t, past)) })
 }
 
 // scrape returns the metrics of an agent that was started with --listen.

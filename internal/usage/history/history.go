@@ -3,6 +3,7 @@
 package history
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,14 +21,14 @@ import (
 // Source says which past to read, and where.
 type Source struct {
 	Window usage.Span
-	// Prometheus is a URL, or "" for the agent's store.
-	Prometheus string
+	// Prometheus is nil for the agent's store.
+	Prometheus *prometheus.Server
 }
 
 // Usage sets what was used beside what is requested. Without a cluster it has only the first.
 func (s Source) Usage(ctx context.Context, env plan.Env) (*usage.Report, error) {
 	if env.API == nil {
-		if s.Prometheus != "" {
+		if s.Prometheus != nil {
 			return nil, hint.With(env.Away, "--prometheus needs the cluster too, to tell which workload each pod was of")
 		}
 		report, err := s.Read(ctx, env, &fit.Cluster{}, nil)
@@ -38,7 +39,7 @@ func (s Source) Usage(ctx context.Context, env plan.Env) (*usage.Report, error) 
 	}
 	now, err := fit.Read(ctx, env.API)
 	var workloads []*workload.Workload
-	if err == nil && s.Prometheus != "" {
+	if err == nil && s.Prometheus != nil {
 		workloads, err = workload.List(ctx, env.API)
 	}
 	if err != nil {
@@ -55,10 +56,13 @@ func (s Source) Read(ctx context.Context, env plan.Env, now *fit.Cluster, worklo
 		return running || !key.OneOff()
 	})
 	var warning, err error
+	var gaps prometheus.Gaps
 	source := "agent"
-	if s.Prometheus != "" {
+	if s.Prometheus != nil {
 		source = "prometheus"
-		warning, err = readPrometheus(ctx, env, s.Prometheus, summary, now, workloads)
+		if gaps, err = s.Prometheus.Read(ctx, summary, namesOf(now, workloads)); err == nil {
+			warning, err = fillIn(env, s.Prometheus, summary)
+		}
 	} else {
 		warning, err = readStore(env, summary)
 	}
@@ -67,8 +71,14 @@ func (s Source) Read(ctx context.Context, env plan.Env, now *fit.Cluster, worklo
 	}
 	report := summary.Report(requests)
 	report.Source, report.Warnings = source, slices.Clone(env.Warnings)
-	if warning != nil {
-		report.Warnings = append(report.Warnings, warning)
+	report.Partial, report.Fault = gaps.Partial != nil, cmp.Or(gaps.Fault, noMemory(report))
+	if report.Seen == 0 && s.Prometheus != nil {
+		report.Fault, warning = cmp.Or(report.Fault, gaps.Partial, warning), nil
+	}
+	for _, w := range slices.Compact([]error{gaps.Partial, report.Fault, warning}) {
+		if w != nil {
+			report.Warnings = append(report.Warnings, w)
+		}
 	}
 	return report, nil
 }
@@ -90,22 +100,20 @@ func readStore(env plan.Env, summary *usage.Summary) (warning, err error) {
 	return hint.With(errors.New("nothing was measured in this window"), advice), nil
 }
 
-func readPrometheus(ctx context.Context, env plan.Env, url string, summary *usage.Summary, now *fit.Cluster, workloads []*workload.Workload) (warning, err error) {
-	server, err := prometheus.At(url)
-	if err != nil {
-		return nil, err
-	}
+func namesOf(now *fit.Cluster, workloads []*workload.Workload) *prometheus.Names {
 	var keys []usage.Key
 	for _, w := range workloads {
 		keys = append(keys, usage.Key{Namespace: w.Namespace, Kind: w.Kind, Name: w.Name})
 	}
-	if err := server.Read(ctx, summary, prometheus.NewNames(now, keys)); err != nil {
-		return nil, err
-	}
+	return prometheus.NewNames(now, keys)
+}
+
+// fillIn adds what Prometheus lacked from the agent's store, or says what is missing.
+func fillIn(env plan.Env, server *prometheus.Server, summary *usage.Summary) (warning, err error) {
 	switch {
 	case summary.Seen() == 0:
 		return hint.With(fmt.Errorf("%s has no series of this cluster's containers in this window", server),
-			"have it scrape each kubelet's /metrics/cadvisor, for container_cpu_usage_seconds_total and container_memory_working_set_bytes"), nil
+			"check any --prometheus-selector, and have it scrape each kubelet's /metrics/cadvisor, for container_cpu_usage_seconds_total and container_memory_working_set_bytes"), nil
 	case slices.ContainsFunc(summary.Keys(), usage.Key.IsHost):
 		return nil, nil
 	case env.Host == nil:

@@ -12,16 +12,22 @@ import (
 )
 
 // Names ties cAdvisor's labels to the cluster. Its series do not say who owned
-// a pod, so one that has ended is known only by how its name was made.
+// a pod, so one that has ended is known by what kube-state-metrics recorded, or
+// else only by how its name was made.
 type Names struct {
 	nodes     map[string]string
-	pods      map[[2]string]usage.Key
+	running   map[podName]*fit.Pod
 	workloads map[string][]usage.Key
+	owners    map[podName][]owner
 }
+
+type podName struct{ namespace, name string }
+
+type owner struct{ kind, name string }
 
 // NewNames knows the running pods, their workloads, and the other workloads given.
 func NewNames(now *fit.Cluster, workloads []usage.Key) *Names {
-	n := &Names{map[string]string{}, map[[2]string]usage.Key{}, map[string][]usage.Key{}}
+	n := &Names{nodes: map[string]string{}, running: map[podName]*fit.Pod{}, workloads: map[string][]usage.Key{}}
 	for _, node := range now.Nodes {
 		n.nodes[node.Name] = node.Name
 		for _, address := range node.Status.Addresses {
@@ -30,8 +36,7 @@ func NewNames(now *fit.Cluster, workloads []usage.Key) *Names {
 	}
 	workloads = slices.Clone(workloads)
 	for _, pod := range now.Pods {
-		key := usage.KeyOf(pod)
-		n.pods[[2]string{pod.Namespace, pod.Name}], workloads = key, append(workloads, key)
+		n.running[podName{pod.Namespace, pod.Name}], workloads = pod, append(workloads, usage.KeyOf(pod))
 	}
 	slices.SortFunc(workloads, usage.Key.Compare)
 	for _, key := range slices.Compact(workloads) {
@@ -48,42 +53,107 @@ func (n *Names) node(label string) string {
 	return n.nodes[label]
 }
 
-const (
-	// A generated name is cut to this length before five random characters are added.
-	longestStem = 58
-)
+// nodeOf returns the node that a series is from, or "" if that is none of this cluster's.
+func (n *Names) nodeOf(s series) string {
+	for _, label := range nodeLabels {
+		if node := n.node(s.Metric[label]); node != "" {
+			return node
+		}
+	}
+	return ""
+}
 
-// suffixes has what each kind adds to its own name and a dash.
-var suffixes = func() map[string]*regexp.Regexp {
-	all := map[string]*regexp.Regexp{}
+// runs reports whether a pod is surely one of this cluster's. With no UID to go by, a generated name will do.
+func (n *Names) runs(name podName, uid string) bool {
+	pod := n.running[name]
+	if pod != nil && uid == "" {
+		return generated.MatchString(name.name)
+	}
+	return pod != nil && strings.ReplaceAll(uid, "_", "-") == string(pod.UID)
+}
+
+// setOwners takes the series of kube_pod_owner for the time that is being read.
+func (n *Names) setOwners(all []series) {
+	n.owners = map[podName][]owner{}
+	for _, s := range all {
+		pod := podName{s.Metric["namespace"], s.Metric["pod"]}
+		n.owners[pod] = append(n.owners[pod], owner{s.Metric["owner_kind"], s.Metric["owner_name"]})
+	}
+}
+
+// A generated name is cut to this length before five random characters are added.
+const longestStem = 58
+
+// naming is how a kind's pods get their names. Each pattern is for what follows the workload's name and a dash.
+type naming struct {
+	whole, cut *regexp.Regexp
+	// through is the kind that stands between the workload and its pods, if any.
+	through string
+}
+
+var namings = func() map[string]naming {
+	all := map[string]naming{}
 	for _, kind := range kinds.All {
-		all[kind.Name()] = regexp.MustCompile("^" + kind.PodSuffix + "$")
+		one := naming{whole: regexp.MustCompile("^" + kind.PodSuffix + "$")}
+		switch {
+		case kind.ReplicaSets:
+			one.through, one.cut = "ReplicaSet", regexp.MustCompile("^"+kinds.Hash+"{0,10}"+kinds.Random+"{5}$")
+		case kind.Jobs:
+			one.through, one.cut = "Job", regexp.MustCompile(`^\d{0,8}(-\d+-)?`+kinds.Random+"{5}$")
+		case !kind.Ordinal:
+			one.cut = one.whole
+		}
+		all[kind.Name()] = one
 	}
 	return all
 }()
 
-var cutSuffix = regexp.MustCompile("^" + kinds.Random + "{5,15}$")
+var (
+	generated = regexp.MustCompile("-" + kinds.Random + "{5}$")
+	// anySuffix is what a Job or an operator is likely to add.
+	anySuffix = regexp.MustCompile(`^(\d+|(\d+-)?` + kinds.Random + "{5})$")
+)
+
+// couldName reports whether a workload's pods have names like this one.
+func couldName(key usage.Key, pod string) bool {
+	stem := key.Name + "-"
+	suffix, ok := strings.CutPrefix(pod, stem[:min(len(stem), longestStem)])
+	naming, known := namings[key.Kind]
+	if !known {
+		return ok && key.Kind != "Pod" && anySuffix.MatchString(suffix)
+	}
+	if naming.cut == nil {
+		suffix, ok = strings.CutPrefix(pod, stem)
+	}
+	return ok && (naming.whole.MatchString(suffix) || len(pod) == longestStem+5 && naming.cut != nil && naming.cut.MatchString(suffix))
+}
+
+// is reports whether the owner is the workload, or the ReplicaSet or Job through which that made the pod.
+func (o owner) is(key usage.Key, pod string) bool {
+	if through := namings[key.Kind].through; through != "" {
+		last := strings.LastIndex(o.name, "-")
+		return o.kind == through && last > 0 && o.name[:last] == key.Name && couldName(key, pod)
+	}
+	return o == owner{key.Kind, key.Name}
+}
 
 func (n *Names) workload(namespace, pod string) (usage.Key, bool) {
-	if key, ok := n.pods[[2]string{namespace, pod}]; ok {
-		return key, true
+	name := podName{namespace, pod}
+	if running := n.running[name]; running != nil {
+		return usage.KeyOf(running), true
 	}
+	owners := n.owners[name]
 	var found []usage.Key
 	for _, key := range n.workloads[namespace] {
-		pattern, stem := suffixes[key.Kind], key.Name+"-"
-		suffix, ok := strings.CutPrefix(pod, stem[:min(len(stem), longestStem)])
-		switch {
-		case !ok || pattern == nil:
-		case pattern.MatchString(suffix):
-			found = append(found, key)
-		case len(pod) == longestStem+5 && key.Kind != "StatefulSet" && cutSuffix.MatchString(suffix):
+		other := func(o owner) bool { return !o.is(key, pod) }
+		if len(owners) > 0 && !slices.ContainsFunc(owners, other) || len(owners) == 0 && couldName(key, pod) {
 			found = append(found, key)
 		}
 	}
-	// Names that were cut can fit several workloads, and a gap is better than another's use.
+	// A name can fit several workloads, and a gap is better than another's use.
 	if len(found) != 1 {
 		return usage.Key{}, false
 	}
-	n.pods[[2]string{namespace, pod}] = found[0]
-	return found[0], true
+	_, known := namings[found[0].Kind]
+	return found[0], known || len(owners) > 0
 }

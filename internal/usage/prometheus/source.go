@@ -7,8 +7,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/usage"
 )
 
@@ -41,43 +43,112 @@ var expressions = [...]string{
 		` or max by (%[1]s) (max_over_time(container_memory_working_set_bytes{%[2]s}[2m])) > 0`,
 }
 
-// Read adds the summary's window to it.
-func (s *Server) Read(ctx context.Context, into *usage.Summary, names *Names) error {
+// Gaps says what a history lacks.
+type Gaps struct {
+	// Partial is set if any answer may have left series out.
+	Partial error
+	// Fault is set if the series lack something that advice needs.
+	Fault error
+}
+
+// reading is one pass over a window.
+type reading struct {
+	*Server
+	names *Names
+	gaps  Gaps
+	// surveyed says that some page had a series of memory.
+	surveyed bool
+}
+
+// Read adds the summary's window to it. It refuses series of another cluster.
+func (s *Server) Read(ctx context.Context, into *usage.Summary, names *Names) (Gaps, error) {
+	r := &reading{Server: s, names: names}
 	for start := into.From.Truncate(time.Hour); start.Before(into.To); start = start.Add(page) {
 		// The agent samples at mid-minute too.
 		first, last := start.Add(30*time.Second), start.Add(min(page, into.To.Sub(start))-30*time.Second)
-		hours := map[int64]*usage.Hour{}
-		put := func(at time.Time, p usage.Point) {
-			hour := at.Truncate(time.Hour).Unix()
-			if hours[hour] == nil {
-				hours[hour] = usage.NewHour(at)
-			}
-			hours[hour].Put(at, p)
+		if err := r.survey(ctx, slices.MaxFunc([]time.Time{first, into.From}, time.Time.Compare), last, into.To.Sub(last) < time.Minute); err != nil {
+			return Gaps{}, err
 		}
-		for _, r := range usage.Resources {
-			inPods, err := s.query(ctx, fmt.Sprintf(expressions[r], "namespace,pod,container", containers), first, last)
-			if err != nil {
-				return err
-			}
-			for _, series := range inPods {
-				if key, ok := names.workload(series.Metric["namespace"], series.Metric["pod"]); ok {
-					key = key.With(series.Metric["container"])
-					series.each(func(at time.Time, value float64) { put(at, usage.Point{Key: key, Resource: r, Value: value}) })
-				}
-			}
-			onHosts, err := s.query(ctx, fmt.Sprintf(expressions[r], "id,node,kubernetes_io_hostname,instance", cgroups), first, last)
-			if err != nil {
-				return err
-			}
-			for moment, figures := range byNode(onHosts, names) {
-				for _, p := range figures.Points(moment.node, r) {
-					put(moment.at, p)
-				}
+		if err := r.figures(ctx, first, last, into); err != nil {
+			return Gaps{}, err
+		}
+	}
+	if !r.surveyed && into.Seen() > 0 {
+		r.gaps.Fault = hint.With(fmt.Errorf("%s has series of CPU, but none of memory", s), "have it keep container_memory_working_set_bytes")
+	}
+	return r.gaps, nil
+}
+
+func (r *reading) ask(ctx context.Context, expression string, first, last time.Time, step time.Duration) ([]series, error) {
+	a, err := r.query(ctx, expression, first, last, step)
+	if err != nil {
+		return nil, err
+	}
+	if why := a.lack(); why != "" && r.gaps.Partial == nil {
+		r.gaps.Partial = hint.With(fmt.Errorf("%s gave a partial answer, so use may be higher than shown and no advice rests on it: %s", r, r.quote(why)),
+			"try again when all its stores answer, or shorten --window")
+	}
+	return a.Data.Result, nil
+}
+
+// survey learns whose series a page has.
+func (r *reading) survey(ctx context.Context, first, last time.Time, latest bool) error {
+	// It reaches back, so that even a short page can show two series side by side.
+	first = last.Add(-max(last.Sub(first).Truncate(surveyStep), together*surveyStep))
+	all, err := r.ask(ctx, fmt.Sprintf(surveyQuery, r.matching()), first, last, surveyStep)
+	if err != nil {
+		return err
+	}
+	r.surveyed = r.surveyed || len(all) > 0
+	seen := sightings(all, last, r.names)
+	sign := mixed(seen)
+	if sign == "" && latest {
+		sign = foreignNode(seen, r.names)
+	}
+	if sign != "" {
+		return hint.With(fmt.Errorf("%s has series of another cluster: %s", r, r.quote(sign)), "pick this cluster's with --prometheus-selector LABEL=VALUE")
+	}
+	if latest && unnamed(all, r.names) {
+		r.gaps.Fault = hint.With(fmt.Errorf("%s has series of pods with no container label, as when k3s runs with --docker", r),
+			"leave out --prometheus to use the agent's history; without --docker, check that no relabeling drops the label")
+	}
+	owners, err := r.ask(ctx, fmt.Sprintf(ownersQuery, r.matching()), first, last, surveyStep)
+	r.names.setOwners(owners)
+	return err
+}
+
+func (r *reading) figures(ctx context.Context, first, last time.Time, into *usage.Summary) error {
+	hours := map[int64]*usage.Hour{}
+	put := func(at time.Time, p usage.Point) {
+		hour := at.Truncate(time.Hour).Unix()
+		if hours[hour] == nil {
+			hours[hour] = usage.NewHour(at)
+		}
+		hours[hour].Put(at, p)
+	}
+	for _, resource := range usage.Resources {
+		inPods, err := r.ask(ctx, fmt.Sprintf(expressions[resource], "namespace,pod,container", r.matching(containers)), first, last, time.Minute)
+		if err != nil {
+			return err
+		}
+		for _, series := range inPods {
+			if key, ok := r.names.workload(series.Metric["namespace"], series.Metric["pod"]); ok {
+				key = key.With(series.Metric["container"])
+				series.each(func(at time.Time, value float64) { put(at, usage.Point{Key: key, Resource: resource, Value: value}) })
 			}
 		}
-		for _, hour := range hours {
-			into.Add(hour)
+		onHosts, err := r.ask(ctx, fmt.Sprintf(expressions[resource], "id,"+strings.Join(nodeLabels, ","), r.matching(cgroups)), first, last, time.Minute)
+		if err != nil {
+			return err
 		}
+		for moment, figures := range byNode(onHosts, r.names) {
+			for _, p := range figures.Points(moment.node, resource) {
+				put(moment.at, p)
+			}
+		}
+	}
+	for _, hour := range hours {
+		into.Add(hour)
 	}
 	return nil
 }
@@ -90,13 +161,10 @@ type nodeMinute struct {
 func byNode(all []series, names *Names) map[nodeMinute]usage.Cgroups {
 	figures := map[nodeMinute]usage.Cgroups{}
 	for _, s := range all {
-		// Each way of scraping kubelets has its own label for the node.
-		labels := []string{s.Metric["node"], s.Metric["kubernetes_io_hostname"], s.Metric["instance"]}
-		i := slices.IndexFunc(labels, func(label string) bool { return names.node(label) != "" })
-		if i < 0 {
+		node := names.nodeOf(s)
+		if node == "" {
 			continue
 		}
-		node := names.node(labels[i])
 		s.each(func(at time.Time, value float64) {
 			c := cmp.Or(figures[nodeMinute{node, at}], usage.Cgroups{Node: -1, Pods: -1, K3s: -1})
 			switch s.Metric["id"] {

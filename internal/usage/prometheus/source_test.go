@@ -18,6 +18,7 @@ func TestEndedPodsAreKnownByHowTheirNamesWereMade(t *testing.T) {
 	var keys []usage.Key
 	for name, kind := range map[string]string{
 		"shop": "Deployment", "shop-api": "Deployment", "shop-db": "DaemonSet", "pg": "StatefulSet", "pg-1": "StatefulSet", "backup": "CronJob",
+		strings.Repeat("c", 52): "CronJob", "shop-bcdfd": "Job",
 		long: "Deployment", long + "-twin-a1": "Deployment", long + "-twin-a2": "Deployment",
 	} {
 		keys = append(keys, usage.Key{Namespace: "web", Kind: kind, Name: name})
@@ -27,8 +28,10 @@ func TestEndedPodsAreKnownByHowTheirNamesWereMade(t *testing.T) {
 		"shop-6d8f9c7b54-x7k2p": "shop", "shop-api-6d8f9c7b5-x7k2p": "shop-api", "shop-db-x7k2p": "shop-db",
 		"pg-1": "pg", "pg-1-0": "pg-1", "backup-29461320-x7k2p": "backup", long + "-6d8f9x7k2p": long,
 		long + "-twin-x7k2p": "", "shop-migrate-x7k2p": "", "shop": "", "shop-x7k2p": "",
+		"shop-https-x7k2p": "", "shop-bcdfd-x7k2p": "", "pg-2026": "", "pg-01": "", "backup-20260131-x7k2p": "",
+		"backup-29461320-3-x7k2p": "backup", strings.Repeat("c", 52) + "-29301x7k2p": strings.Repeat("c", 52),
 	} {
-		if key, _ := names.workload("web", pod); key.Name != want {
+		if key, ok := names.workload("web", pod); ok != (want != "") || ok && key.Name != want {
 			t.Errorf("%s went to %q, not %q", pod, key.Name, want)
 		}
 	}
@@ -60,9 +63,9 @@ func TestFailuresSayWhatToDoAndNeverQuoteThePassword(t *testing.T) {
 		"http://me:s3cret@" + host + "/hang-up": "is not answering",
 		"http://me:s3cret@" + host + "/graph":   "not with the result of a query",
 	} {
-		s, err := At(address)
+		s, err := Access{URL: address}.Open()
 		if err == nil {
-			err = s.Read(t.Context(), usage.NewSummary(time.Now(), usage.Span(time.Hour), nil), NewNames(&fit.Cluster{}, nil))
+			_, err = s.Read(t.Context(), usage.NewSummary(time.Now(), usage.Span(time.Hour), nil), NewNames(&fit.Cluster{}, nil))
 		}
 		if text := fmt.Sprint(err); !strings.Contains(text, want) || strings.Contains(text, "s3cret") || hint.Of(err) == "" {
 			t.Errorf("%s: %v", address, err)

@@ -4,6 +4,7 @@
 package recommend
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -129,6 +130,9 @@ func (a *adviser) collect(name string, slots []*slot) {
 
 // enough reports whether there is history to advise on, and remembers where there is not.
 func (a *adviser) enough(name string, stat usage.Stat) bool {
+	if a.Usage.Partial {
+		return false
+	}
 	if stat.Seen >= a.Least {
 		return true
 	}
@@ -149,5 +153,5 @@ func (a *adviser) warnOfUnseen() {
 	}
 	a.advice.Warnings = append(a.advice.Warnings, hint.With(
 		fmt.Errorf("too little history to advise on %s: at most %s, of the %s needed", names, a.most, a.Least),
-		"let the agent measure for longer, or pass --prometheus URL"))
+		cmp.Or(hint.Of(a.Usage.Fault), "let the agent measure for longer, or pass --prometheus URL")))
 }

@@ -82,6 +82,9 @@ func (n *node) read(ctx context.Context, api *kube.Client) ([]usage.Point, error
 		}
 		return usage.KeyOf(&fit.Pod{Pod: &corev1.Pod{ObjectMeta: pod.ObjectMeta}}), true
 	})
+	if err == nil && s.Node.CPU.UsageCoreNanoSeconds > 0 && s.Node.Memory.WorkingSetBytes == 0 {
+		err = usage.NoMemory(n.name)
+	}
 	return points, err
 }
 
