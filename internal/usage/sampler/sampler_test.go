@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/k3s-budget/k3s-budget/internal/kube"
@@ -30,8 +31,31 @@ func TestAKubeletThatHangsHoldsUpNoOther(t *testing.T) {
 		}
 		w.WriteHeader(http.StatusBadGateway)
 	})
-	server := httptest.NewServer(mux)
-	defer server.Close()
+	api := connect(t, mux)
+	var got []string
+	err := new(Sampler).Sample(t.Context(), api, func(r Reading) {
+		if got = append(got, fmt.Sprint(r.Node, r.Points, r.Err != nil)); r.Node == "up" {
+			close(heard)
+		}
+	})
+	if want := "[up[{{web CronJob backup app} memory 4096}] false down[] true]"; fmt.Sprint(got) != want || err != nil {
+		t.Errorf("got %v, %v", got, err)
+	}
+}
+
+func TestANodeWhoseMemoryReadsZeroSaysWhy(t *testing.T) {
+	api := connect(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, `{"node": {"cpu": {"usageCoreNanoSeconds": 5}, "memory": {"workingSetBytes": 0}}}`)
+	}))
+	if _, err := (&node{name: "pi"}).read(t.Context(), api); !strings.Contains(fmt.Sprint(err), "no memory cgroup") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func connect(t *testing.T, handler http.Handler) *kube.Client {
+	t.Helper()
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	text := fmt.Appendf(nil, "{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: %q}}]}", server.URL)
 	if err := os.WriteFile(kubeconfig, append([]byte("# test\n"), text...), 0o600); err != nil {
@@ -41,13 +65,5 @@ func TestAKubeletThatHangsHoldsUpNoOther(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	var got []string
-	err = new(Sampler).Sample(t.Context(), api, func(r Reading) {
-		if got = append(got, fmt.Sprint(r.Node, r.Points, r.Err != nil)); r.Node == "up" {
-			close(heard)
-		}
-	})
-	if want := "[up[{{web CronJob backup app} memory 4096}] false down[] true]"; fmt.Sprint(got) != want || err != nil {
-		t.Errorf("got %v, %v", got, err)
-	}
+	return api
 }
