@@ -25,6 +25,10 @@ type Report struct {
 	Partial bool
 	// Fault is the one of the Warnings that explains gaps which waiting will not fill.
 	Fault error
+	// Kills are those in the history. Pods may show more.
+	Kills Kills
+
+	cluster *fit.Cluster
 }
 
 // Row is one container of a workload, or one part of a host.
@@ -36,6 +40,10 @@ type Row struct {
 	Request *fit.Amount
 	// Sole says that the workload has no other container in the report.
 	Sole bool
+	// Limit is zero for a resource that has none.
+	Limit fit.Amount
+	// Pods is how many pods the workload has now.
+	Pods int
 }
 
 // Window is the length of history that was asked for.
@@ -59,6 +67,23 @@ func Requests(now *fit.Cluster) map[Key]fit.Amount {
 	return requests
 }
 
+// Attach adds what only the cluster knows: limits, and which pods run where.
+func (r *Report) Attach(now *fit.Cluster) {
+	r.cluster = now
+	pods, limits := map[Key]int{}, map[Key]fit.Amount{}
+	for _, pod := range now.Pods {
+		pods[KeyOf(pod)]++
+	}
+	for key, pod := range Newest(now.Pods) {
+		for _, c := range workload.Containers(&pod.Spec) {
+			limits[key.With(c.Name)] = fit.AmountOf(c.Resources.Limits)
+		}
+	}
+	for i, row := range r.Containers {
+		r.Containers[i].Limit, r.Containers[i].Pods = limits[row.Key], pods[row.With("")]
+	}
+}
+
 // Newest returns each workload's newest pod, with its requests as they were
 // before any lowering in place.
 func Newest(pods []*fit.Pod) map[Key]*corev1.Pod {
@@ -79,7 +104,7 @@ func Newest(pods []*fit.Pod) map[Key]*corev1.Pod {
 
 // Report has a row for all that was measured, and for all that runs unmeasured.
 func (s *Summary) Report(requests map[Key]fit.Amount) *Report {
-	r := &Report{From: s.From, To: s.To, Seen: s.Seen()}
+	r := &Report{From: s.From, To: s.To, Seen: s.Seen(), Kills: s.Kills}
 	keys := slices.AppendSeq(s.Keys(), maps.Keys(requests))
 	slices.SortFunc(keys, Key.Compare)
 	keys = slices.Compact(keys)

@@ -25,6 +25,11 @@ type Source struct {
 	Prometheus *prometheus.Server
 }
 
+// Reader is a Source, or something that stands in front of one.
+type Reader interface {
+	Read(ctx context.Context, env plan.Env, now *fit.Cluster, workloads []*workload.Workload) (*usage.Report, error)
+}
+
 // Usage sets what was used beside what is requested. Without a cluster it has only the first.
 func (s Source) Usage(ctx context.Context, env plan.Env) (*usage.Report, error) {
 	if env.API == nil {
@@ -70,6 +75,7 @@ func (s Source) Read(ctx context.Context, env plan.Env, now *fit.Cluster, worklo
 		return nil, err
 	}
 	report := summary.Report(requests)
+	report.Attach(now)
 	report.Source, report.Warnings = source, slices.Clone(env.Warnings)
 	report.Partial, report.Fault = gaps.Partial != nil, cmp.Or(gaps.Fault, noMemory(report))
 	if report.Seen == 0 && s.Prometheus != nil {
