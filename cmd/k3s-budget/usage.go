@@ -4,7 +4,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/k3s-budget/k3s-budget/internal/engine"
-	"github.com/k3s-budget/k3s-budget/internal/usage"
 	"github.com/k3s-budget/k3s-budget/internal/usage/history"
 	"github.com/k3s-budget/k3s-budget/internal/usage/review"
 )
@@ -43,10 +42,4 @@ It also takes -o markdown, -o csv, and -o html for one page with plots.`,
 	cmd.Flags().Var(&query.Order, "sort", "sort containers by "+review.Orders())
 	historyFlags(cmd, &source)
 	return cmd
-}
-
-func historyFlags(cmd *cobra.Command, source *history.Source) {
-	source.Window = usage.Span(7 * usage.Day)
-	cmd.Flags().Var(&source.Window, "window", "how far back to look, such as 36h or 14d")
-	cmd.Flags().StringVar(&source.Prometheus, "prometheus", "", "read the history from the Prometheus at `URL`")
 }
