@@ -2,10 +2,16 @@ package main
 
 import (
 	"errors"
+	"regexp"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/k3s-budget/k3s-budget/internal/budget"
+	"github.com/k3s-budget/k3s-budget/internal/engine"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/host/state"
+	"github.com/k3s-budget/k3s-budget/internal/report"
 	"github.com/k3s-budget/k3s-budget/internal/usage"
 	"github.com/k3s-budget/k3s-budget/internal/usage/history"
 	"github.com/k3s-budget/k3s-budget/internal/usage/recommend"
@@ -13,31 +19,77 @@ import (
 
 func (a *app) recommend() *cobra.Command {
 	var source history.Source
+	var write bool
 	least := usage.Span(usage.Day)
 	cmd := &cobra.Command{
-		Use:   "recommend",
-		Short: "Print the budget with requests derived from measured use",
+		Use:   "recommend [NAME...]",
+		Short: "Derive requests from measured use, and print or write the budget",
 		Long: `Prints the current budget with advice merged in, and the evidence beside each
-changed value. It changes nothing. What it leaves alone, and why, goes to
+changed value. --write updates the budget file instead, and keeps the previous
+one beside it. Nothing is applied. What it leaves alone, and why, goes to
 standard error.`,
-		Example: "  sudo k3s-budget recommend | sudo k3s-budget diff -f -\n  sudo k3s-budget recommend --window 14d > draft.yaml",
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		Example: "  sudo k3s-budget recommend --write && sudo k3s-budget apply\n  sudo k3s-budget recommend | sudo k3s-budget diff -f -\n  sudo k3s-budget recommend default/web --window 14d",
+		RunE: func(cmd *cobra.Command, names []string) error {
 			if source.Window < least {
 				return hint.With(errors.New("--window is shorter than --min-history, which is "+least.String()), "lengthen the one, or shorten the other")
 			}
-			e, request, err := a.open(cmd, nil)
+			var file *budget.File
+			var wanted *budget.Budget
+			var err error
+			if !write {
+				wanted, err = a.options.ReadBudget(cmd.InOrStdin())
+			} else if file, err = budget.Open(a.options.BudgetPath()); err == nil {
+				wanted = file.Budget
+			}
 			if err != nil {
 				return err
 			}
-			advice, err := recommend.Gather(cmd.Context(), e, request.Budget, source, least)
+			e, err := engine.Open(cmd.Context(), a.options)
+			if err != nil {
+				return err
+			}
+			advice, err := recommend.Gather(cmd.Context(), e, wanted, source, least, names...)
+			var written *report.Written
+			if err == nil && write {
+				written, err = a.write(e, file, advice)
+			}
 			if err == nil {
-				a.out.Recommend(advice)
+				a.out.Recommend(advice, written)
 			}
 			return err
 		},
 	}
+	cmd.Flags().BoolVar(&write, "write", false, "update the budget file, and keep the previous one as FILE.previous")
 	historyFlags(cmd, &source)
 	cmd.Flags().Var(&least, "min-history", "advise only on what was seen for this long")
 	return cmd
+}
+
+func (a *app) write(e *engine.Engine, file *budget.File, advice *recommend.Advice) (w *report.Written, err error) {
+	w = &report.Written{Path: a.options.BudgetPath(), Changed: len(advice.Changes) > 0}
+	if !w.Changed {
+		return w, nil
+	}
+	mode, running := e.Agent()
+	w.Next, w.AgentApplies = applyCommand(a.options), running && mode == state.Apply
+	w.Previous, err = file.Replace(advice.Budget)
+	return w, err
+}
+
+var shellWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// applyCommand is apply for the same file and cluster.
+func applyCommand(o engine.Options) string {
+	command := "k3s-budget apply"
+	if o.Kubeconfig == "" {
+		command = "sudo " + command
+	}
+	for _, flag := range [][2]string{{"-f", o.Budget}, {"--root", o.Root}, {"--data-dir", o.DataDir}, {"--kubeconfig", o.Kubeconfig}} {
+		if value := flag[1]; shellWord.MatchString(value) {
+			command += " " + flag[0] + " " + value
+		} else if value != "" {
+			command += " " + flag[0] + " '" + strings.ReplaceAll(value, "'", `'\''`) + "'"
+		}
+	}
+	return command
 }

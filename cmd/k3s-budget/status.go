@@ -4,17 +4,19 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/k3s-budget/k3s-budget/internal/engine"
+	"github.com/k3s-budget/k3s-budget/internal/usage/inventory"
 )
 
 func (a *app) status() *cobra.Command {
-	return &cobra.Command{
-		Use:         "status",
+	var all bool
+	var filter inventory.Filter
+	cmd := &cobra.Command{
+		Use:         "status [NAME...]",
 		Short:       "Show each node's requests against allocatable, and how each entry stands",
-		Long:        "Shows each node's requests against allocatable, now and with the budget applied,\nand how each entry stands. It also takes -o markdown.",
-		Example:     "  sudo k3s-budget status\n  sudo k3s-budget status -o markdown > review.md",
-		Args:        cobra.NoArgs,
+		Long:        "Shows each node's requests against allocatable, now and with the budget applied,\nand how each entry stands. --all adds every workload under its name in a budget.\nNames and -n show only those workloads and entries. It also takes -o markdown.",
+		Example:     "  sudo k3s-budget status\n  sudo k3s-budget status --all\n  sudo k3s-budget status -n monitoring\n  sudo k3s-budget status -o markdown > review.md",
 		Annotations: map[string]string{moreFormats: "markdown"},
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, names []string) error {
 			// A broken budget file must not hide the node from someone who is firefighting.
 			wanted, unread := a.options.ReadBudget(cmd.InOrStdin())
 			if unread != nil && a.options.Budget != "" {
@@ -26,10 +28,17 @@ func (a *app) status() *cobra.Command {
 				return err
 			}
 			status, err := e.Status(cmd.Context(), engine.Request{Budget: wanted})
+			var listed *inventory.List
+			if filter.Names = names; err == nil && (all || filter.Narrows()) {
+				listed, err = inventory.Read(cmd.Context(), e, status, filter)
+			}
 			if err == nil {
-				a.out.Status(status)
+				a.out.Status(status, listed)
 			}
 			return err
 		},
 	}
+	cmd.Flags().BoolVarP(&all, "all", "A", false, "list every workload, with its owner, requests, limits and recent use")
+	cmd.Flags().StringVarP(&filter.Namespace, "namespace", "n", "", "show only the workloads and entries in this `NAMESPACE`")
+	return cmd
 }

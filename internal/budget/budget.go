@@ -94,6 +94,15 @@ func (e *Entry) Place(f Field) string {
 // InFile reports whether a budget file sets the field, rather than the built-in budget or the record.
 func (e *Entry) InFile(f Field) bool { return e.places[f] != "" }
 
+var viaField = Field{Key: "via"}
+
+// CanGoViaPods reports whether via: pods could be added to the entry: its file names no way, and it sets requests alone.
+func (e *Entry) CanGoViaPods() bool {
+	onPods := *e
+	onPods.Via = ViaPods
+	return e.Via == "" && !e.InFile(viaField) && e.Rollout == "" && len(e.Patches)+len(e.ValuesPaths) == 0 && onPods.Validate() == nil
+}
+
 // Budget is a whole file.
 type Budget struct {
 	// Source names the file in messages.

@@ -151,6 +151,7 @@ func (e *Entry) readVia(it item) error {
 	if err != nil {
 		return err
 	}
+	e.places[viaField] = it.String()
 	switch via := Via(strings.ToLower(text)); via {
 	case ViaOwner:
 	case ViaPods:

@@ -1,6 +1,7 @@
 package budget
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"regexp"
@@ -20,10 +21,12 @@ type Edit struct {
 	Value Value
 	// Comment goes beside the value. It starts with "was ", which is how a later edit knows to replace it.
 	Comment string
+	// Via, if set, becomes the entry's.
+	Via Via
 }
 
-// Rewrite returns the budget as a file, with the edits made. The file's order
-// and comments stay, as do the lines of its patches, and its aliases are written out,
+// Rewrite returns the budget as a file, with the edits made. The file's order,
+// comments and blank lines stay, as do the lines of its patches, and its aliases are written out,
 // since an edit must not reach the other users of an anchor.
 func (b *Budget) Rewrite(edits []Edit) (string, error) {
 	if len(edits) == 0 && b.text != "" {
@@ -35,17 +38,22 @@ func (b *Budget) Rewrite(edits []Edit) (string, error) {
 	for _, e := range b.Entries {
 		want[e.Name] = e.Only(func(Field) bool { return true })
 	}
+	indent := indentOf(root)
 	for _, edit := range edits {
+		if edit.Via != "" {
+			put(root, pathOf(edit.Entry, viaField), string(edit.Via), "")
+		}
 		put(root, pathOf(edit.Entry, edit.Field), edit.Value.String(), edit.Comment)
 		if k, _ := kindOf(edit.Entry); want[edit.Entry] == nil {
 			want[edit.Entry] = &Entry{Values: Values{}, Rollout: k.rollout}
 		}
 		want[edit.Entry].Values[edit.Field] = edit.Value
+		want[edit.Entry].Via = cmp.Or(edit.Via, want[edit.Entry].Via)
 	}
 	var out strings.Builder
 	out.WriteString(prefix)
 	encoder := yaml.NewEncoder(&out)
-	encoder.SetIndent(2)
+	encoder.SetIndent(indent)
 	if err := errors.Join(encoder.Encode(doc), encoder.Close()); err != nil {
 		return "", err
 	}
@@ -56,9 +64,11 @@ func (b *Budget) Rewrite(edits []Edit) (string, error) {
 		}
 		return err
 	}
-	// This fails where a patch uses an anchor that has been written out.
-	if text := withPatchesOf(b.text, out.String()); check(text) == nil {
-		return text, nil
+	// These fail where a patch uses an anchor that has been written out, or ends in blank lines that count.
+	for _, text := range []string{withLayoutOf(b.text, out.String()), out.String()} {
+		if text = withPatchesOf(b.text, text); check(text) == nil {
+			return text, nil
+		}
 	}
 	return out.String(), hint.With(check(out.String()), "write "+b.Source+" as plain indented YAML, and report this as a bug")
 }
@@ -89,7 +99,7 @@ func (b *Budget) tree() (doc *yaml.Node, prefix string) {
 			put(root, pathOf(e.Name, Field{Key: "rollout"}), string(e.Rollout), "")
 		}
 		if e.Via != "" {
-			put(root, pathOf(e.Name, Field{Key: "via"}), string(e.Via), "")
+			put(root, pathOf(e.Name, viaField), string(e.Via), "")
 		}
 		if len(e.Patches) > 0 {
 			*put(root, pathOf(e.Name, Field{Key: "patches"}), "", "") = patchesNode(e.Patches)

@@ -8,7 +8,7 @@ import (
 )
 
 func cpuEdit(entry, cpu string) []Edit {
-	return []Edit{{entry, Field{Key: RequestsCPU}, Of(resource.MustParse(cpu)), "was 100m; seen"}}
+	return []Edit{{Entry: entry, Field: Field{Key: RequestsCPU}, Value: Of(resource.MustParse(cpu)), Comment: "was 100m; seen"}}
 }
 
 func TestRewriteKeepsWhatTheFileSays(t *testing.T) {
@@ -22,6 +22,9 @@ func TestRewriteKeepsWhatTheFileSays(t *testing.T) {
 		"an anchor's other users": {
 			"workloads:\n  a/b: &small\n    requests: {cpu: 100m}\n  a/c: *small\n  a/d:\n    <<: *small\n    replicas: 2\n", "a/b",
 			"workloads:\n  a/b:\n    requests:\n      cpu: 20m # was 100m; seen\n  a/c:\n    requests: {cpu: 100m}\n  a/d:\n    replicas: 2\n    requests: {cpu: 100m}\n"},
+		"blank lines, indentation and spacing": {
+			"# Ours.\n\n\nworkloads:\n\n    # Busy.\n    a/b:\n\n        requests: {cpu: 100m}\n\n    a/c:   # idle\n        requests: { cpu: 1 }\n\n#   a/d: {}\n", "a/b",
+			"# Ours.\n\n\nworkloads:\n\n    # Busy.\n    a/b:\n\n        requests:\n            cpu: 20m # was 100m; seen\n\n    a/c:   # idle\n        requests: { cpu: 1 }\n\n#   a/d: {}\n"},
 		"JSON": {`{"version": 1, "workloads": {"a/b": {"maxReplicas": 3}}}`, "a/b",
 			"\"version\": 1\n\"workloads\":\n  \"a/b\":\n    \"maxReplicas\": 3\n    requests:\n      cpu: 20m # was 100m; seen\n"},
 		"empty sections": {"---\n---\naddons: []\nworkloads: # later\n", "a/b",

@@ -186,7 +186,7 @@ func TestEveryNameOfAWorkloadStandsForItsEntry(t *testing.T) {
 		"kube-system/coredns": "coredns", "Kube-System/deploy/traefik": "traefik", "Reserved": "reserved", "shop/sts/web": "shop/web",
 		"shop/sts/db": "shop/statefulset/db", "shop/db": "", "shop/ds/db": "", "web": "",
 	} {
-		if got, err := choose([]string{typed}, known, "known"); strings.Join(got, " ") != want || (err == nil) != (want != "") {
+		if got, err := Choose([]string{typed}, known, "known"); strings.Join(got, " ") != want || (err == nil) != (want != "") {
 			t.Errorf("%s: got %q and %v, want %q", typed, got, err, want)
 		}
 	}

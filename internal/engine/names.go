@@ -13,10 +13,10 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/route"
 )
 
-// choose returns those of known that the operator named, or all for no names.
+// Choose returns those of known that the operator named, or all for no names.
 // Any name of an entry's workload stands for the entry. among says what known
 // is, as in "in budget.yaml".
-func choose(typed, known []string, among string) ([]string, error) {
+func Choose(typed, known []string, among string) ([]string, error) {
 	if len(typed) == 0 {
 		return known, nil
 	}
@@ -51,7 +51,11 @@ func notAmong(name string, near, known []string, among string) error {
 	if len(near) == 0 {
 		near = nearest.Names(name, known)
 	}
+	const most = 20
 	advice := "name one of: " + strings.Join(known, ", ")
+	if len(known) > most {
+		advice = "k3s-budget status --all lists the names"
+	}
 	if len(near) > 0 {
 		advice = "did you mean " + strings.Join(near, " or ") + "?"
 	} else if len(known) == 0 {

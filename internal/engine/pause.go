@@ -14,7 +14,7 @@ import (
 // away, it reaches this server now and the others later.
 func (e *Engine) Pause(ctx context.Context, typed []string, until time.Time) (names []string, err error) {
 	_, err = e.Store.Update(ctx, func(r *record.Record) error {
-		chosen, err := choose(typed, r.Held(), "an applied entry")
+		chosen, err := Choose(typed, r.Held(), "an applied entry")
 		if err != nil {
 			return err
 		}

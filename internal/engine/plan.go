@@ -111,7 +111,7 @@ func (e *Engine) goals(ctx context.Context, request Request, snap *record.Snapsh
 	} else {
 		among = "in the budget (" + wanted.Source + ")"
 	}
-	names, err := choose(request.Names, known, among)
+	names, err := Choose(request.Names, known, among)
 	if err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/host/state"
 	"github.com/k3s-budget/k3s-budget/internal/kube/units"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
+	"github.com/k3s-budget/k3s-budget/internal/usage/inventory"
 )
 
 // shown is how many requesters, or pods of a long list, a page names.
@@ -61,12 +62,14 @@ type statusJSON struct {
 	WorstCase   *amounts          `json:"worstCase,omitempty"`
 	Pending     []pendingJSON     `json:"pending"`
 	Entries     []statusEntryJSON `json:"entries"`
+	Workloads   []listedJSON      `json:"workloads,omitzero"`
 	Dropped     []string          `json:"dropped"`
 	Unchecked   *problem          `json:"unchecked,omitempty"`
 }
 
-// Status shows the nodes, the Pending pods, the budget's rows and the agent.
-func (p *Printer) Status(s *plan.Status) {
+// Status shows the nodes, the Pending pods, the budget's rows and the agent,
+// and the workloads if there is a list of them.
+func (p *Printer) Status(s *plan.Status, listed *inventory.List) {
 	p.caveats(s.Plan)
 	for _, c := range s.Plan.Changes {
 		switch entry := s.Entries[c.Goal.Name]; {
@@ -81,19 +84,41 @@ func (p *Printer) Status(s *plan.Status) {
 		f = &fit.Forecast{Cluster: &fit.Cluster{}}
 	}
 	occupancy, waiting := f.Cluster.Occupancy(shown), f.Cluster.Waiting()
+	if listed != nil {
+		for _, warning := range listed.Warnings {
+			p.Warn(warning)
+		}
+		if listed.Narrows() {
+			waiting = slices.DeleteFunc(waiting, func(w fit.Waiting) bool { return !listed.Has(w.Pod) })
+		}
+	}
 	if p.Format == JSON {
-		emit(p, p.statusJSON(s, f, occupancy, waiting))
+		out := p.statusJSON(s, f, occupancy, waiting)
+		if listed != nil {
+			out.Workloads = listedOf(listed)
+		}
+		emit(p, out)
 		return
 	}
 	for _, node := range f.Nodes {
-		p.node(node, occupancy[node.Name])
+		o := occupancy[node.Name]
+		if listed != nil {
+			// The list says the same, and more.
+			o.Largest, o.NoRequest = nil, nil
+		}
+		p.node(node, o)
+	}
+	if listed != nil {
+		p.workloads(listed)
 	}
 	p.pending(waiting)
 	if slices.ContainsFunc(waiting, func(w fit.Waiting) bool { return w.Missing.CPU > 0 }) && s.ReliefUntil.IsZero() {
 		p.say("", "To free CPU at once, with no restart, see k3s-budget relief.")
 		p.gap()
 	}
-	p.entries(s)
+	if listed == nil || len(s.Plan.Changes)+len(s.Plan.Dropped) > 0 {
+		p.entries(s)
+	}
 	p.worstCase(f)
 	if until := s.ReliefUntil; time.Now().Before(until) {
 		p.say("", "Relief is on until "+clock(until)+".")

@@ -175,7 +175,11 @@ func List(ctx context.Context, api *kube.Client) ([]*Workload, error) {
 		}
 		for _, w := range items {
 			// The items of a list do not say their kind.
-			w.APIVersion, w.Kind, w.ManagedFields = kind.APIVersion, kind.Name(), nil
+			w.APIVersion, w.Kind = kind.APIVersion, kind.Name()
+			for i := range w.ManagedFields {
+				// A manager's name can tell the owner, and its fields are large.
+				w.ManagedFields[i].FieldsV1 = nil
+			}
 		}
 		all = append(all, items...)
 	}

@@ -2,8 +2,7 @@ package recommend
 
 import (
 	"context"
-	"errors"
-	"strings"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -13,13 +12,13 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
-	"github.com/k3s-budget/k3s-budget/internal/plan"
 	"github.com/k3s-budget/k3s-budget/internal/usage"
 	"github.com/k3s-budget/k3s-budget/internal/usage/history"
 )
 
-// Gather reads the facts and derives a budget from the wanted one, which is nil with no file.
-func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, source history.Source, least usage.Span) (*Advice, error) {
+// Gather reads the facts and derives a budget from the wanted one, which is nil
+// with no file. Any names narrow the advice to those workloads.
+func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, source history.Source, least usage.Span, names ...string) (*Advice, error) {
 	if e.API == nil {
 		return nil, hint.With(e.Away, "recommend needs the cluster, for limits, autoscalers and free room; k3s-budget usage does without")
 	}
@@ -31,6 +30,7 @@ func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, source
 		wanted = engine.DefaultBudget(snap)
 	}
 	facts := Facts{Budget: wanted, Least: least, Relief: snap.Relief.Lasts(), Dropped: snap.Dropped(wanted)}
+	facts.Names, facts.Refused, facts.OnPods = names, map[string]error{}, map[string]bool{}
 	if e.Host != nil {
 		facts.Node = e.Host.Node
 	}
@@ -40,13 +40,11 @@ func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, source
 	if facts.Workloads, err = workload.List(ctx, e.API); err != nil {
 		return nil, err
 	}
-	for _, entry := range wanted.Entries {
-		if at, _ := budget.AddressOf(entry.Name); at.Custom() {
-			if w, err := workload.FromPods(ctx, e.API, at); err != nil {
-				return nil, err
-			} else if w != nil {
-				facts.Workloads = append(facts.Workloads, w)
-			}
+	for _, at := range customOwners(facts.Cluster) {
+		if w, err := workload.FromPods(ctx, e.API, at); err != nil {
+			return nil, err
+		} else if w != nil {
+			facts.Workloads, facts.OnPods[at.String()] = append(facts.Workloads, w), wanted.Entry(at.String()) == nil
 		}
 	}
 	if facts.LimitRanges, err = kube.List[corev1.LimitRange](ctx, e.API, kube.LimitRanges.In(""), kube.Selector{}); err != nil {
@@ -58,31 +56,18 @@ func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, source
 	if facts.Usage, err = source.Read(ctx, e.Env, facts.Cluster, facts.Workloads); err != nil {
 		return nil, err
 	}
-	advice, err := From(facts)
-	if err != nil || len(advice.Changes) == 0 {
-		return advice, err
-	}
-	// Only a route knows what its owner will take, and one refusal stops a whole apply.
-	if facts.Refused, err = refusals(ctx, e, advice); err != nil || len(facts.Refused) == 0 {
-		return advice, err
-	}
-	return From(facts)
+	return accepted(ctx, e, facts)
 }
 
-func refusals(ctx context.Context, e *engine.Engine, advice *Advice) (map[string]error, error) {
-	advised, err := budget.Read("the advised budget", strings.NewReader(advice.Budget))
-	if err != nil {
-		return nil, err
-	}
-	p, err := e.Plan(ctx, engine.Request{Budget: advised})
-	if err != nil {
-		return nil, err
-	}
-	refused := map[string]error{}
-	for _, c := range p.Changes {
-		if why := c.Refusal(); why != nil && !errors.Is(why, plan.ErrNotYet) {
-			refused[c.Goal.Name] = why
+// customOwners lists the custom resources that control pods directly. A
+// ReplicaSet is none, and another takes its place at the next rollout.
+func customOwners(now *fit.Cluster) (all []budget.Address) {
+	for _, pod := range now.Pods {
+		key := usage.KeyOf(pod)
+		at, ok := budget.AddressOf(key.Namespace + "/" + key.Kind + "/" + key.Name)
+		if ok && at.Custom() && !key.OneOff() && key.Kind != "ReplicaSet" && !slices.Contains(all, at) {
+			all = append(all, at)
 		}
 	}
-	return refused, nil
+	return all
 }

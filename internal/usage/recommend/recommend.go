@@ -37,6 +37,10 @@ type Facts struct {
 	Node string
 	// Refused says, by entry, why apply would not take advice on it.
 	Refused map[string]error
+	// OnPods has the entries whose advice comes with via: pods.
+	OnPods map[string]bool
+	// Names, as typed, narrow the advice to some entries.
+	Names []string
 }
 
 // Advice is a budget, and how it came about.
@@ -44,6 +48,8 @@ type Advice struct {
 	// Budget is the text of a whole file.
 	Budget  string
 	Changes []Change
+	// Freed is by how much applying the whole file lowers the pods' requests. Gather sets it, if there are changes.
+	Freed fit.Amount
 	// Notes say where use alone would have given other advice.
 	Notes    []string
 	Warnings []error
@@ -61,14 +67,17 @@ type adviser struct {
 	Facts
 	advice Advice
 	use    map[usage.Key]usage.Use
+	pods   []*pod
+	// slight says, by entry, why advice is not worth its restart, and unasked has what Names leave out.
+	slight  map[string]string
+	unasked map[string]bool
 	// unseen names what has too little history, and most is the longest that any of it has.
 	unseen []string
 	most   usage.Span
 }
 
-// From works out the advice.
-func From(facts Facts) (*Advice, error) {
-	a := &adviser{Facts: facts, use: map[usage.Key]usage.Use{}}
+func (a *adviser) advise() (*Advice, error) {
+	facts := a.Facts
 	a.advice = Advice{Usage: facts.Usage, Warnings: slices.Clone(facts.Usage.Warnings)}
 	for _, row := range slices.Concat(facts.Usage.Hosts, facts.Usage.Containers) {
 		a.use[row.Key] = row.Use
@@ -97,6 +106,7 @@ func From(facts Facts) (*Advice, error) {
 			a.collect(p.name, p.slots)
 		}
 		a.reserve(room, pods, r)
+		a.pods = append(a.pods, pods...)
 	}
 	a.warnOfUnseen()
 
@@ -110,7 +120,7 @@ func From(facts Facts) (*Advice, error) {
 }
 
 func (a *adviser) note(name, text string) {
-	if note := name + ": " + text; !slices.Contains(a.advice.Notes, note) {
+	if note := name + ": " + text; !a.unasked[name] && !slices.Contains(a.advice.Notes, note) {
 		a.advice.Notes = append(a.advice.Notes, note)
 	}
 }
@@ -120,6 +130,9 @@ func (a *adviser) collect(name string, slots []*slot) {
 	for _, s := range slots {
 		if s.request != s.was {
 			edit := budget.Edit{Entry: name, Field: s.field, Value: valueOf(s.resource, s.request), Comment: s.evidence()}
+			if a.OnPods[name] {
+				edit.Via = budget.ViaPods
+			}
 			a.advice.Changes = append(a.advice.Changes, Change{edit, s.was, s.request, s.use})
 		} else if s.bound != "" && !s.fixed && !s.suits(s.plain()) {
 			a.note(name, fmt.Sprintf("%s stays at %s, not %s: %s", s.field, s.resource.Requested(s.was), s.resource.Requested(s.plain()), s.bound))
@@ -129,6 +142,9 @@ func (a *adviser) collect(name string, slots []*slot) {
 
 // enough reports whether there is history to advise on, and remembers where there is not.
 func (a *adviser) enough(name string, stat usage.Stat) bool {
+	if a.unasked[name] {
+		return false
+	}
 	if stat.Seen >= a.Least {
 		return true
 	}

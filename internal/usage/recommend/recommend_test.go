@@ -114,6 +114,29 @@ func TestAdvice(t *testing.T) {
 			w.used("a/b", "app", cpu, 1, 2)
 			d.Kind, w.Usage.Containers[0].Kind, w.Cluster.Pods = "CronJob", "CronJob", nil
 		}, "a/b requests.cpu 10m", "was 300m"},
+		"but not raised beyond every node": {func(w *world) {
+			d, _ := w.deploy("a/b", app("requests: {cpu: 300m}"))
+			w.used("a/b", "app", cpu, 1900, 1950)
+			d.Kind, w.Usage.Containers[0].Kind, w.Cluster.Pods = "CronJob", "CronJob", nil
+		}, "", "no node has room"},
+		"a trivial gain is not worth a restart": {func(w *world) { one(w, "requests: {cpu: 15m}", cpu, 1, 2) }, "", "a restart would free only 5m"},
+		"unless there are many pods": {func(w *world) {
+			one(w, "requests: {cpu: 15m}", cpu, 1, 2)
+			for range 3 {
+				w.run(w.Workloads[0])
+			}
+		}, "a/b requests.cpu 10m", ""},
+		"or nothing restarts": {func(w *world) {
+			one(w, "requests: {cpu: 15m}", cpu, 1, 2)
+			w.OnPods = map[string]bool{"a/b": true}
+		}, "a/b requests.cpu 10m", "  a/b:\n    via: pods\n"},
+		"a name narrows the advice, however little it gains": {func(w *world) {
+			host(w)
+			one(w, "requests: {cpu: 15m}", cpu, 1, 2)
+			w.deploy("a/c", app("requests: {cpu: 900m}"))
+			w.used("a/c", "app", cpu, 1, 2)
+			w.Names = []string{"a/deploy/b"}
+		}, "a/b requests.cpu 10m", ""},
 		"Guaranteed stays so": {func(w *world) { one(w, "limits: {cpu: 500m, memory: 1Gi}", cpu, 1, 2) }, "", "Guaranteed"},
 		"a LimitRange would reject less": {func(w *world) {
 			one(w, "requests: {cpu: 300m}, limits: {cpu: 300m}", cpu, 1, 2)

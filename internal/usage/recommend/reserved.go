@@ -11,6 +11,9 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/usage"
 )
 
+// theHost stands for the reservation where history is spoken of.
+const theHost = "the host"
+
 // estimate is the common guess for each of kube and system.
 func estimate(millicores int64) int64 { return min(max(millicores*5/100, 50), 500) }
 
@@ -79,7 +82,7 @@ func (a *adviser) hostSlots(r usage.Resource, capacity int64) []*slot {
 		for _, s := range []*slot{kube, system} {
 			s.atLeast(estimate(capacity), "an estimate, not measured: 5% of CPU, from 50m to 500m")
 		}
-	case !a.enough("the host", whole.use):
+	case !a.enough(theHost, whole.use):
 		return nil
 	case kube.use.Seen < a.Least:
 		// What the budget gives kube stays, and system covers the remainder.
@@ -92,6 +95,8 @@ func (a *adviser) hostSlots(r usage.Resource, capacity int64) []*slot {
 // obstacle says why apply would refuse any new reservation, or returns "".
 func (a *adviser) obstacle() string {
 	switch {
+	case a.unasked[budget.Reserved]:
+		return "it was not named"
 	case a.Relief:
 		return "relief is on"
 	case a.Refused[budget.Reserved] != nil:

@@ -3,6 +3,7 @@ package recommend
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -119,8 +120,21 @@ func (p *pod) raise(left room) (moved bool) {
 			s.bound = places[i] + " has no room for that and a rollout"
 			continue
 		}
+		if len(p.pods) == 0 && !left.anyNodeHas(after) {
+			s.bound = "no node has room for its next pod at that"
+			continue
+		}
 		p.set(s, wanted, left)
 		moved = true
 	}
 	return moved
+}
+
+func (left room) anyNodeHas(amount int64) bool {
+	for place, free := range left {
+		if strings.HasPrefix(place, onNode("")) && place != onNode("") && free >= amount {
+			return true
+		}
+	}
+	return false
 }

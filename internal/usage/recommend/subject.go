@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
+	"github.com/k3s-budget/k3s-budget/internal/engine"
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 	"github.com/k3s-budget/k3s-budget/internal/usage"
@@ -27,6 +28,8 @@ type subject struct {
 	// spec is the template, with what admission adds to its pods.
 	spec *corev1.PodSpec
 	pods []*fit.Pod
+	// restarts says that advice would replace pods which the budget now leaves running.
+	restarts bool
 	// spared, if set, is why it gets no advice.
 	spared string
 }
@@ -38,7 +41,7 @@ func (a *adviser) subjects() ([]*subject, error) {
 	}
 	var all []*subject
 	for _, w := range a.Workloads {
-		s := &subject{key: usage.Key{Namespace: w.Namespace, Kind: w.Kind, Name: w.Name}, name: a.nameOf(w)}
+		s := &subject{key: keyOf(w), name: a.nameOf(w)}
 		entry := a.Budget.Entry(s.name)
 		var err error
 		// Counts are diff's to check, and do not bear on a pod's requests.
@@ -47,6 +50,8 @@ func (a *adviser) subjects() ([]*subject, error) {
 			return nil, err
 		}
 		s.Workload, s.pods = w.With(s.budgeted), pods[s.key]
+		onPods := a.OnPods[s.name] || entry != nil && entry.Via == budget.ViaPods
+		s.restarts = len(s.pods) > 0 && !onPods && !w.RunsJobs() && workload.SameTemplate(w, s.Workload)
 		s.spec = &s.Pod().Spec
 		if running := newest[s.key]; running != nil {
 			s.admit(&running.Spec)
@@ -61,6 +66,8 @@ func (a *adviser) subjects() ([]*subject, error) {
 			s.spared = "it is applied but no longer in the budget, and a new entry would undo the rest of the old one"
 		case a.Refused[s.name] != nil:
 			s.spared = "apply would refuse: " + a.Refused[s.name].Error()
+		case a.slight[s.name] != "":
+			s.spared = a.slight[s.name]
 		case s.spec.Resources != nil:
 			s.spared = "it has pod-level resources"
 		case guaranteed(s.spec):
@@ -69,36 +76,34 @@ func (a *adviser) subjects() ([]*subject, error) {
 		all = append(all, s)
 	}
 	slices.SortFunc(all, func(x, y *subject) int { return x.key.Compare(y.key) })
-	return all, nil
+	return all, a.narrow(all)
 }
 
-// nameOf returns the name that the budget has for a workload, or else the plainest.
-func (a *adviser) nameOf(w *workload.Workload) string {
-	if w.Custom() {
-		return budget.Address{Namespace: w.Namespace, Kind: strings.ToLower(w.Kind), Name: w.Name}.String()
+// narrow notes which entries the names leave out.
+func (a *adviser) narrow(all []*subject) error {
+	known := []string{budget.Reserved}
+	for _, s := range all {
+		known = append(known, s.name)
 	}
+	asked, err := engine.Choose(a.Names, known, "a workload of this cluster")
+	a.unasked = map[string]bool{}
+	for _, name := range known {
+		a.unasked[name] = !slices.Contains(asked, name)
+	}
+	a.unasked[theHost] = a.unasked[budget.Reserved]
+	return err
+}
+
+func keyOf(w *workload.Workload) usage.Key {
+	return usage.Key{Namespace: w.Namespace, Kind: w.Kind, Name: w.Name}
+}
+
+func (a *adviser) nameOf(w *workload.Workload) string {
 	known := slices.Clone(a.Dropped)
 	for _, entry := range a.Budget.Entries {
 		known = append(known, entry.Name)
 	}
-	address := budget.Address{Namespace: w.Namespace, Name: w.Name}
-	shared := slices.ContainsFunc(a.Workloads, func(o *workload.Workload) bool {
-		return o != w && !o.Custom() && !o.RunsJobs() && o.Namespace == w.Namespace && o.Name == w.Name
-	})
-	exact := budget.Address{Namespace: w.Namespace, Kind: w.Kind, Name: w.Name}
-	for _, name := range slices.Backward(known) {
-		if named, _ := budget.AddressOf(name); named == exact || named == address && (!shared || w.Kind == "Deployment") {
-			return name
-		}
-	}
-	packaged := strings.HasSuffix(w.Annotations["objectset.rio.cattle.io/owner-gvk"], "Kind=Addon") || w.Name == budget.Traefik
-	switch addon, _ := budget.AddressOf(w.Name); {
-	case shared:
-		return exact.String()
-	case packaged && addon == address:
-		return w.Name
-	}
-	return address.String()
+	return w.BudgetName(known, a.Workloads)
 }
 
 // admit adds what a running pod has and the template lacks: injected

@@ -1,0 +1,99 @@
+package report
+
+import (
+	"cmp"
+	"strconv"
+
+	"github.com/k3s-budget/k3s-budget/internal/usage"
+	"github.com/k3s-budget/k3s-budget/internal/usage/inventory"
+)
+
+// limitsJSON has null for no limit.
+type limitsJSON struct {
+	CPU    *int64 `json:"cpu"`
+	Memory *int64 `json:"memory"`
+}
+
+func limitsOf(cpu, memory int64) (limits limitsJSON) {
+	if cpu > 0 {
+		limits.CPU = &cpu
+	}
+	if memory > 0 {
+		limits.Memory = &memory
+	}
+	return limits
+}
+
+type listedContainerJSON struct {
+	Name     string     `json:"name"`
+	Requests amounts    `json:"requests"`
+	Limits   limitsJSON `json:"limits"`
+	Use      usesJSON   `json:"use"`
+}
+
+// listedJSON has the figures of all pods together, and its containers those of one.
+type listedJSON struct {
+	Name       string                `json:"name"`
+	Workload   workloadJSON          `json:"workload"`
+	Owner      string                `json:"owner"`
+	OwnerKind  string                `json:"ownerKind"`
+	Pods       int                   `json:"pods"`
+	Requests   amounts               `json:"requests"`
+	Limits     limitsJSON            `json:"limits"`
+	Use        usesJSON              `json:"use"`
+	Containers []listedContainerJSON `json:"containers"`
+}
+
+func times(stat usage.Stat, pods int) usage.Stat {
+	return usage.Stat{Seen: stat.Seen, P95: stat.P95 * float64(pods), Peak: stat.Peak * float64(pods)}
+}
+
+func listedOf(l *inventory.List) []listedJSON {
+	all := []listedJSON{}
+	for _, w := range l.Workloads {
+		pods := int64(w.Pods)
+		row := listedJSON{
+			Name: w.Name, Workload: workloadJSON{w.Key.Kind, w.Key.Namespace, w.Key.Name}, Owner: w.Owner.String(), OwnerKind: string(w.Owner.Kind),
+			Pods: w.Pods, Requests: amounts(w.Requests), Limits: limitsOf(pods*w.Limit(usage.CPU), pods*w.Limit(usage.Memory)),
+			Use: usesOf(usage.Row{Request: &w.Requests, Use: usage.Use{times(w.Use(usage.CPU), w.Pods), times(w.Use(usage.Memory), w.Pods)}}),
+		}
+		for _, c := range w.Containers {
+			row.Containers = append(row.Containers, listedContainerJSON{c.Name, amounts(c.Requests), limitsOf(c.Limits.CPU, c.Limits.Memory), usesOf(usage.Row{Request: &c.Requests, Use: c.Use})})
+		}
+		all = append(all, row)
+	}
+	return all
+}
+
+// workloads never shortens a name, as it is there to be copied into a budget.
+func (p *Printer) workloads(l *inventory.List) {
+	if len(l.Workloads) == 0 {
+		return
+	}
+	p.heading("Workloads (all pods together; use over the last " + inventory.Recent.String() + ")")
+	rows, idle := [][]string{{"NAME", "OWNER", "PODS", "CPU", "LIMIT", "P95", "MEMORY", "LIMIT", "PEAK"}}, false
+	for _, w := range l.Workloads {
+		row := []string{w.Name, cmp.Or(string(w.Owner.Kind), "-"), strconv.Itoa(w.Pods)}
+		requests, pods, before, after := w.Requests, w.Pods, "", ""
+		if pods == 0 {
+			requests, pods, before, after, idle = w.Each, 1, "(", ")", true
+		}
+		for _, r := range usage.Resources {
+			cells := []string{"-", "-", "-"}
+			for i, amount := range []int64{r.Of(requests), int64(pods) * w.Limit(r)} {
+				if amount > 0 {
+					cells[i] = before + r.Requested(amount) + after
+				}
+			}
+			if use := times(w.Use(r), pods); use.Seen > 0 {
+				cells[2] = before + r.Used([...]float64{usage.CPU: use.P95, usage.Memory: use.Peak}[r]) + after
+			}
+			row = append(row, cells...)
+		}
+		rows = append(rows, row)
+	}
+	if p.table("", rows); idle {
+		p.say("", "Figures in brackets are for one pod, of a workload that has none running.")
+	}
+	p.gap()
+}

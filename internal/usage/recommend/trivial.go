@@ -1,0 +1,57 @@
+package recommend
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/k3s-budget/k3s-budget/internal/kube/units"
+	"github.com/k3s-budget/k3s-budget/internal/usage"
+)
+
+// worthARestart is the least that the pods of a workload must free together, of either resource.
+var worthARestart = [...]int64{usage.CPU: 20, usage.Memory: 32 * mi}
+
+// From works out the advice. It takes back what would restart a workload for a
+// trivial gain, and starts again, since other advice may have counted on that room.
+func From(facts Facts) (*Advice, error) {
+	slight := map[string]string{}
+	for {
+		a := &adviser{Facts: facts, use: map[usage.Key]usage.Use{}, slight: slight}
+		advice, err := a.advise()
+		if err != nil {
+			return nil, err
+		}
+		more := a.trivial()
+		if len(more) == 0 {
+			return advice, nil
+		}
+		maps.Copy(slight, more)
+	}
+}
+
+// trivial says, by entry, where the advice is not worth its restart. A raise
+// protects its workload, so it always is, as is advice that was asked for by name.
+func (a *adviser) trivial() map[string]string {
+	freed, worth := map[string][len(usage.Resources)]int64{}, map[string]bool{}
+	for _, p := range a.pods {
+		if len(a.Names) > 0 || !p.restarts || !slices.ContainsFunc(p.slots, func(s *slot) bool { return s.request != s.was }) {
+			continue
+		}
+		var was int64
+		for _, s := range p.slots {
+			was += s.was
+			worth[p.name] = worth[p.name] || s.request > s.was
+		}
+		amounts := freed[p.name]
+		amounts[p.resource] = int64(len(p.pods)) * (p.holds(was) - p.holds(p.sum()))
+		freed[p.name], worth[p.name] = amounts, worth[p.name] || amounts[p.resource] >= worthARestart[p.resource]
+	}
+	why := map[string]string{}
+	for name, amounts := range freed {
+		if !worth[name] {
+			why[name] = fmt.Sprintf("a restart would free only %s of CPU and %s of memory", units.CPU(amounts[usage.CPU]), units.Memory(amounts[usage.Memory]))
+		}
+	}
+	return why
+}
