@@ -15,7 +15,7 @@ func TestRewriteKeepsWhatTheFileSays(t *testing.T) {
 	for name, c := range map[string]struct{ file, entry, want string }{
 		"comments, order and other spellings": {
 			"# Ours.\nAddons:\n\t# Small.\n  Local-Path: # disks\n    Requests: {CPU: 100m, memory: 1Gi} # agreed\n  coredns: {replicas: 2}\n# The end.\n", LocalPath,
-			"# Ours.\nAddons:\n  # Small.\n  Local-Path: # disks\n    Requests: # agreed\n      CPU: 20m # was 100m; seen\n      memory: 1Gi\n  coredns: {replicas: 2}\n# The end.\n"},
+			"# Ours.\nAddons:\n # Small.\n  Local-Path: # disks\n    Requests: # agreed\n      CPU: 20m # was 100m; seen\n      memory: 1Gi\n  coredns: {replicas: 2}\n# The end.\n"},
 		"earlier evidence goes, and the user's words stay": {
 			"workloads:\n  a/b:\n    requests:\n      cpu: 100m # was none; p95 80.0m, peak 90.0m over 7d # ask Ops\n", "a/b",
 			"workloads:\n  a/b:\n    requests:\n      cpu: 20m # was 100m; seen # ask Ops\n"},

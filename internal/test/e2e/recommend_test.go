@@ -76,7 +76,7 @@ func TestWrittenAdviceAppliesWholeWhoeverOwnsTheWorkloads(t *testing.T) {
 		return string(text)
 	}
 	r.run(1, "recommend", "--write", "-f", "-").says("not a file that can be written")
-	r.run(0, "recommend", "default/nightly").says("default/nightly:").neverSays("shop/cart", "svclb")
+	r.run(0, "recommend", "default/nightly").says("default/nightly:").neverSays("shop/cart").neverSays("svclb")
 	p := r.run(0, "recommend", "--write").says("frees 610m of CPU", "Next: sudo k3s-budget apply", "kube-system/svclb-web: left alone")
 	written := file("")
 	t.Log("\n" + p.stdout.String() + written)

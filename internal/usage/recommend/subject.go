@@ -65,7 +65,7 @@ func (a *adviser) subjects() ([]*subject, error) {
 		case slices.Contains(a.Dropped, s.name):
 			s.spared = "it is applied but no longer in the budget, and a new entry would undo the rest of the old one"
 		case a.Refused[s.name] != nil:
-			s.spared = "apply would refuse: " + a.Refused[s.name].Error()
+			s.spared = "apply could not set it: " + a.Refused[s.name].Error()
 		case a.slight[s.name] != "":
 			s.spared = a.slight[s.name]
 		case s.spec.Resources != nil:
