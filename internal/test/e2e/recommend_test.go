@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/k3s-budget/k3s-budget/internal/test/testbed"
 	"github.com/k3s-budget/k3s-budget/internal/usage"
 )
 
@@ -15,6 +16,7 @@ const svclbMarks = `{"metadata": {"labels": {"objectset.rio.cattle.io/hash": "1"
   "objectset.rio.cattle.io/owner-gvk": "/v1, Kind=Service", "objectset.rio.cattle.io/owner-name": "web", "objectset.rio.cattle.io/owner-namespace": "default"}}}`
 
 func TestWrittenAdviceAppliesWholeWhoeverOwnsTheWorkloads(t *testing.T) {
+	testbed.Full(t)
 	s := &scene{newServer(t), "default"}
 	r := s.installByHand("helm3", "shop", writeChart(t, "resources: {requests: {cpu: 300m, memory: 32Mi}}", map[string]string{"cart": reading("containers", ".Values.resources")}))
 	s.cronJob("nightly")

@@ -1,0 +1,39 @@
+package recommend
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/k3s-budget/k3s-budget/internal/budget"
+	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
+	"github.com/k3s-budget/k3s-budget/internal/plan"
+)
+
+func TestWhatApplyWouldNotCarryOutGoesViaPodsOrIsLeftOut(t *testing.T) {
+	w := newWorld(t, "2", "4Gi")
+	bestEffort, _ := w.deploy("a/b", app(""))
+	flux, reason := owner.Owner{Kind: owner.Flux, Name: "apps"}, errors.New("the reason")
+	wanted := budget.Values{{Container: "app", Key: budget.RequestsCPU}: valueOf(cpu, 10)}
+	for name, c := range map[string]struct {
+		change          plan.Change
+		onDisk, viaPods bool
+		says            string
+	}{
+		"a write":                     {change: plan.Change{State: plan.NeedsWrite}, says: "<nil>"},
+		"another's workload":          {change: plan.Change{State: plan.Manual, Owner: flux}, viaPods: true, says: "it belongs to Flux apps"},
+		"a release that is refused":   {change: plan.Change{State: plan.Refused, Reason: reason}, viaPods: true, says: "the reason"},
+		"an applied entry":            {change: plan.Change{State: plan.Refused, Reason: reason, Goal: plan.Goal{Previous: &budget.Entry{}}}, says: "the reason"},
+		"an addon that is refused":    {change: plan.Change{State: plan.Refused, Reason: reason}, onDisk: true, says: "the reason"},
+		"an addon from a workstation": {change: plan.Change{State: plan.Manual, Reason: reason}, onDisk: true, says: "<nil>"},
+		"k3s is starting":             {change: plan.Change{State: plan.Refused, Reason: plan.ErrNotYet}, says: "<nil>"},
+		"an entry that is skipped":    {change: plan.Change{State: plan.Skipped, Reason: reason}, says: "the reason"},
+		"hand edits":                  {change: plan.Change{Diff: plan.Diff{Edits: []string{"image"}}}, says: "hand edits"},
+		"a pod that requests nothing": {change: plan.Change{Diff: plan.Diff{Wanted: wanted}, Impact: plan.Impact{InPlace: true, Live: bestEffort}}, says: "QoS class"},
+	} {
+		if o := objectionTo(&c.change, c.onDisk, w.Cluster); o.ofOwner != c.viaPods || !strings.Contains(fmt.Sprint(o.why), c.says) {
+			t.Errorf("%s: %v, and via: pods is %v", name, o.why, o.ofOwner)
+		}
+	}
+}
