@@ -20,6 +20,7 @@ import (
 func (a *app) recommend() *cobra.Command {
 	var source history.Source
 	var write bool
+	var margins recommend.Margins
 	least := usage.Span(usage.Day)
 	cmd := &cobra.Command{
 		Use:   "recommend [NAME...]",
@@ -48,7 +49,7 @@ standard error.`,
 			if err != nil {
 				return err
 			}
-			advice, err := recommend.Gather(cmd.Context(), e, wanted, source, least, names...)
+			advice, err := recommend.Gather(cmd.Context(), e, wanted, source, least, margins, names...)
 			var written *report.Written
 			if err == nil && write {
 				written, err = a.write(e, file, advice)
@@ -62,6 +63,8 @@ standard error.`,
 	cmd.Flags().BoolVar(&write, "write", false, "update the budget file, and keep the previous one as FILE.previous")
 	historyFlags(cmd, &source)
 	cmd.Flags().Var(&least, "min-history", "advise only on what was seen for this long")
+	cmd.Flags().Var(&margins[usage.CPU], "cpu-margin", "what to add to the p95 of CPU, given a week of history")
+	cmd.Flags().Var(&margins[usage.Memory], "memory-margin", "what to add to the peak of memory, given a week of history")
 	return cmd
 }
 

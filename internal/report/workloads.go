@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strconv"
 
+	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/usage"
 	"github.com/k3s-budget/k3s-budget/internal/usage/inventory"
 )
@@ -24,11 +25,20 @@ func limitsOf(cpu, memory int64) (limits limitsJSON) {
 	return limits
 }
 
+type listedUseJSON struct {
+	CPU    useJSON `json:"cpu"`
+	Memory useJSON `json:"memory"`
+}
+
+func listedUseOf(use usage.Use, requests fit.Amount) listedUseJSON {
+	return listedUseJSON{useOf(use[usage.CPU], &requests.CPU), useOf(use[usage.Memory], &requests.Memory)}
+}
+
 type listedContainerJSON struct {
-	Name     string     `json:"name"`
-	Requests amounts    `json:"requests"`
-	Limits   limitsJSON `json:"limits"`
-	Use      usesJSON   `json:"use"`
+	Name     string        `json:"name"`
+	Requests amounts       `json:"requests"`
+	Limits   limitsJSON    `json:"limits"`
+	Use      listedUseJSON `json:"use"`
 }
 
 // listedJSON has the figures of all pods together, and its containers those of one.
@@ -40,7 +50,7 @@ type listedJSON struct {
 	Pods       int                   `json:"pods"`
 	Requests   amounts               `json:"requests"`
 	Limits     limitsJSON            `json:"limits"`
-	Use        usesJSON              `json:"use"`
+	Use        listedUseJSON         `json:"use"`
 	Containers []listedContainerJSON `json:"containers"`
 }
 
@@ -55,10 +65,10 @@ func listedOf(l *inventory.List) []listedJSON {
 		row := listedJSON{
 			Name: w.Name, Workload: workloadJSON{w.Key.Kind, w.Key.Namespace, w.Key.Name}, Owner: w.Owner.String(), OwnerKind: string(w.Owner.Kind),
 			Pods: w.Pods, Requests: amounts(w.Requests), Limits: limitsOf(pods*w.Limit(usage.CPU), pods*w.Limit(usage.Memory)),
-			Use: usesOf(usage.Row{Request: &w.Requests, Use: usage.Use{times(w.Use(usage.CPU), w.Pods), times(w.Use(usage.Memory), w.Pods)}}),
+			Use: listedUseOf(usage.Use{times(w.Use(usage.CPU), w.Pods), times(w.Use(usage.Memory), w.Pods)}, w.Requests),
 		}
 		for _, c := range w.Containers {
-			row.Containers = append(row.Containers, listedContainerJSON{c.Name, amounts(c.Requests), limitsOf(c.Limits.CPU, c.Limits.Memory), usesOf(usage.Row{Request: &c.Requests, Use: c.Use})})
+			row.Containers = append(row.Containers, listedContainerJSON{c.Name, amounts(c.Requests), limitsOf(c.Limits.CPU, c.Limits.Memory), listedUseOf(c.Use, c.Requests)})
 		}
 		all = append(all, row)
 	}

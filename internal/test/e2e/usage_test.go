@@ -114,7 +114,7 @@ func TestHistoryBecomesABudgetThatAppliesAndThenStands(t *testing.T) {
 		}
 		return quietNode(at)
 	})
-	s.run(0, "usage").says("Seen 1d5h (17%) of the 7d", "kube-system/coredns  ", "7.8m")
+	s.run(0, "usage").says("Seen 1d5h (17%) of the 7d", "kube-system/coredns  ", "7.8m", "Requested against used", "recommend would free")
 
 	t.Log("A real Prometheus with the same series gives the same figures.")
 	prometheus := startPrometheus(t, "", cadvisorPast(now.Add(-6*time.Hour+10*time.Second), now, down))
@@ -164,7 +164,7 @@ func TestHistoryBecomesABudgetThatAppliesAndThenStands(t *testing.T) {
 	agent := s.agent("--listen", "127.0.0.1:0")
 	agent.awaits("the kubelet of node1 is not answering")
 	s.setCPU(metrics, "70m")
-	s.awaitCPU(metrics, "10m")
+	s.awaitVerified(metrics)
 	s.run(0, "pause", metrics, "--for", "1h")
 	s.setCPU(metrics, "80m")
 	page := scrape(agent)

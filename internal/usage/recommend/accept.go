@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/engine"
@@ -49,7 +52,7 @@ func accepted(ctx context.Context, e *engine.Engine, facts Facts) (*Advice, erro
 		if len(against) == 0 {
 			cpu, memory := p.Net()
 			advice.Freed = fit.Amount{CPU: -cpu, Memory: -memory}
-			if why := p.Refusal(); why != nil && !errors.Is(why, plan.ErrNotYet) {
+			if why := p.Refusal(); why != nil && !errors.Is(why, plan.ErrNotYet) && !readOnly(why) {
 				advice.Warnings = append(advice.Warnings, fmt.Errorf("apply will refuse an entry that the budget had already: %w", why))
 			}
 			return advice, nil
@@ -94,7 +97,7 @@ func objectionTo(c *plan.Change, onDisk bool, now *fit.Cluster) objection {
 	// An entry that is applied cannot change its way without a revert.
 	free := !onDisk && c.Goal.Previous == nil
 	switch {
-	case errors.Is(c.Reason, plan.ErrNotYet), c.State == plan.Manual && onDisk:
+	case errors.Is(c.Reason, plan.ErrNotYet), c.State == plan.Manual && onDisk, readOnly(c.Reason):
 		// It applies once k3s is up, or on a server.
 		return objection{}
 	case c.State == plan.Manual:
@@ -109,6 +112,13 @@ func objectionTo(c *plan.Change, onDisk bool, now *fit.Cluster) objection {
 		return objection{why: unresizable(c, now)}
 	}
 	return objection{}
+}
+
+var mayNotWrite = regexp.MustCompile(`cannot (create|patch|update) resource`)
+
+// readOnly reports whether a refusal is of the kubeconfig, and so says nothing of the advice.
+func readOnly(err error) bool {
+	return apierrors.IsForbidden(err) && mayNotWrite.MatchString(err.Error())
 }
 
 // unresizable says why a running pod could not take an entry's requests, which verify would hold against it.

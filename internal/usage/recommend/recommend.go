@@ -25,16 +25,21 @@ type Facts struct {
 	Dropped []string
 	Usage   *usage.Report
 	// Least is how long a series must have been seen.
-	Least usage.Span
+	Least   usage.Span
+	Margins Margins
 
 	Cluster     *fit.Cluster
 	Workloads   []*workload.Workload
 	LimitRanges []corev1.LimitRange
 	Quotas      []corev1.ResourceQuota
 	Relief      bool
+	// Failed are the pods that ended badly, which Cluster leaves out.
+	Failed []corev1.Pod
 
 	// Node is the one whose reservation the budget sets, or "" on a workstation.
 	Node string
+	// Withheld is what that node keeps from pods without reserving it for the host.
+	Withheld fit.Amount
 	// Refused says, by entry, why apply would not take advice on it.
 	Refused map[string]error
 	// OnPods has the entries whose advice comes with via: pods.
@@ -50,10 +55,20 @@ type Advice struct {
 	Changes []Change
 	// Freed is by how much applying the whole file lowers the pods' requests. Gather sets it, if there are changes.
 	Freed fit.Amount
+	// Requests are those that Budget sets, whether the advice changed them or not.
+	Requests usage.Advised
 	// Notes say where use alone would have given other advice.
 	Notes    []string
 	Warnings []error
 	Usage    *usage.Report
+	// Risks are the containers that are short of something as they run now.
+	Risks []Risk
+}
+
+// Risk is a container that was OOM-killed, nears its memory limit or uses more
+// than it requests. Workload is its name in a budget.
+type Risk struct {
+	Workload, Container, Why string
 }
 
 // Change is one request, in millicores or bytes. Its Comment is the evidence.
@@ -67,6 +82,7 @@ type adviser struct {
 	Facts
 	advice Advice
 	use    map[usage.Key]usage.Use
+	kills  usage.Kills
 	pods   []*pod
 	// slight says, by entry, why advice is not worth its restart, and unasked has what Names leave out.
 	slight  map[string]string
@@ -85,6 +101,9 @@ func (a *adviser) advise() (*Advice, error) {
 	subjects, err := a.subjects()
 	if err != nil {
 		return nil, err
+	}
+	for _, s := range subjects {
+		a.assess(s)
 	}
 	for _, r := range usage.Resources {
 		var pods []*pod
@@ -109,6 +128,7 @@ func (a *adviser) advise() (*Advice, error) {
 		a.pods = append(a.pods, pods...)
 	}
 	a.warnOfUnseen()
+	a.advice.Requests = a.requests(subjects)
 
 	slices.SortStableFunc(a.advice.Changes, func(x, y Change) int { return strings.Compare(x.Entry, y.Entry) })
 	var edits []budget.Edit

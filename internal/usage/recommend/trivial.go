@@ -17,7 +17,7 @@ var worthARestart = [...]int64{usage.CPU: 20, usage.Memory: 32 * mi}
 func From(facts Facts) (*Advice, error) {
 	slight := map[string]string{}
 	for {
-		a := &adviser{Facts: facts, use: map[usage.Key]usage.Use{}, slight: slight}
+		a := &adviser{Facts: facts, use: map[usage.Key]usage.Use{}, kills: killsIn(facts), slight: slight}
 		advice, err := a.advise()
 		if err != nil {
 			return nil, err
