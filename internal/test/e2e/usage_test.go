@@ -163,8 +163,9 @@ func TestHistoryBecomesABudgetThatAppliesAndThenStands(t *testing.T) {
 	s.run(0, "usage").says("is damaged")
 	agent := s.agent("--listen", "127.0.0.1:0")
 	agent.awaits("the kubelet of node1 is not answering")
-	s.setCPU(metrics, "70m")
-	s.awaitVerified(metrics)
+	// Another entry than the paused one, which would read as changing until its repair had ended.
+	s.setCPU(localPath, "70m")
+	s.awaitCPU(localPath, "10m")
 	s.run(0, "pause", metrics, "--for", "1h")
 	s.setCPU(metrics, "80m")
 	page := scrape(agent)
