@@ -8,20 +8,23 @@ import (
 )
 
 func cpuEdit(entry, cpu string) []Edit {
-	return []Edit{{entry, Field{Key: RequestsCPU}, Of(resource.MustParse(cpu)), "was 100m; seen"}}
+	return []Edit{{Entry: entry, Field: Field{Key: RequestsCPU}, Value: Of(resource.MustParse(cpu)), Comment: "was 100m; seen"}}
 }
 
 func TestRewriteKeepsWhatTheFileSays(t *testing.T) {
 	for name, c := range map[string]struct{ file, entry, want string }{
 		"comments, order and other spellings": {
 			"# Ours.\nAddons:\n\t# Small.\n  Local-Path: # disks\n    Requests: {CPU: 100m, memory: 1Gi} # agreed\n  coredns: {replicas: 2}\n# The end.\n", LocalPath,
-			"# Ours.\nAddons:\n  # Small.\n  Local-Path: # disks\n    Requests: # agreed\n      CPU: 20m # was 100m; seen\n      memory: 1Gi\n  coredns: {replicas: 2}\n# The end.\n"},
+			"# Ours.\nAddons:\n # Small.\n  Local-Path: # disks\n    Requests: # agreed\n      CPU: 20m # was 100m; seen\n      memory: 1Gi\n  coredns: {replicas: 2}\n# The end.\n"},
 		"earlier evidence goes, and the user's words stay": {
 			"workloads:\n  a/b:\n    requests:\n      cpu: 100m # was none; p95 80.0m, peak 90.0m over 7d # ask Ops\n", "a/b",
 			"workloads:\n  a/b:\n    requests:\n      cpu: 20m # was 100m; seen # ask Ops\n"},
 		"an anchor's other users": {
 			"workloads:\n  a/b: &small\n    requests: {cpu: 100m}\n  a/c: *small\n  a/d:\n    <<: *small\n    replicas: 2\n", "a/b",
 			"workloads:\n  a/b:\n    requests:\n      cpu: 20m # was 100m; seen\n  a/c:\n    requests: {cpu: 100m}\n  a/d:\n    replicas: 2\n    requests: {cpu: 100m}\n"},
+		"blank lines, indentation and spacing": {
+			"# Ours.\n\n\nworkloads:\n\n    # Busy.\n    a/b:\n\n        requests: {cpu: 100m}\n\n    a/c:   # idle\n        requests: { cpu: 1 }\n\n#   a/d: {}\n", "a/b",
+			"# Ours.\n\n\nworkloads:\n\n    # Busy.\n    a/b:\n\n        requests:\n            cpu: 20m # was 100m; seen\n\n    a/c:   # idle\n        requests: { cpu: 1 }\n\n#   a/d: {}\n"},
 		"JSON": {`{"version": 1, "workloads": {"a/b": {"maxReplicas": 3}}}`, "a/b",
 			"\"version\": 1\n\"workloads\":\n  \"a/b\":\n    \"maxReplicas\": 3\n    requests:\n      cpu: 20m # was 100m; seen\n"},
 		"empty sections": {"---\n---\naddons: []\nworkloads: # later\n", "a/b",
