@@ -21,10 +21,12 @@ func (a *app) agent() *cobra.Command {
 	var listen string
 	cmd := &cobra.Command{
 		Use:   "agent",
-		Short: "Hold the applied budget through k3s restarts and upgrades",
-		Long: `Runs until stopped. It restores what was applied, and logs how the budget file
-differs from that. Until the first apply it changes nothing. In every mode it also
-measures what containers and hosts use, for usage and recommend.`,
+		Short: "Run the service that keeps the budget applied",
+		Long: `This is what the k3s-budget service runs; it has nothing to do with k3s agent
+nodes. It puts the applied values back when a restart, an upgrade or an edit
+changes them, and logs how the budget file differs from them. Until the first
+apply it changes nothing. It also measures CPU and memory use, for the usage
+and recommend commands.`,
 		Example: "  sudo k3s-budget agent --dry-run",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -49,8 +51,8 @@ measures what containers and hosts use, for usage and recommend.`,
 			return agent.Run(cmd.Context(), config)
 		},
 	}
-	cmd.Flags().BoolVar(&apply, "apply", false, "also apply each edit of the budget file, once")
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only log, and repair nothing")
+	cmd.Flags().BoolVar(&apply, "apply", false, "also apply the budget file whenever it changes")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "log what it would do, and change nothing")
 	cmd.Flags().BoolVar(&measure, "measure", true, "sample CPU and memory use each minute; --measure=false turns that off")
 	cmd.Flags().StringVar(&listen, "listen", "", "serve Prometheus metrics at `ADDR`, such as 127.0.0.1:9850")
 	cmd.MarkFlagsMutuallyExclusive("apply", "dry-run")

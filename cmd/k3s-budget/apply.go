@@ -7,15 +7,18 @@ import (
 
 	"github.com/k3s-budget/k3s-budget/internal/engine"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/k3s-budget/k3s-budget/internal/plan"
 )
 
 func (a *app) apply() *cobra.Command {
-	var prune bool
+	var prune, dryRun bool
 	cmd := &cobra.Command{
 		Use:   "apply [NAME...]",
-		Short: "Check the budget, make the changes, and wait for the new pods",
-		Long: `Checks everything, then changes one entry at a time and waits for its new pods.
-An entry that fails is rolled back, and ends the run; earlier entries stay.`,
+		Args:  noFiles,
+		Short: "Apply the budget, and wait for the new pods",
+		Long: `Checks the whole budget, then changes one workload at a time and waits for its
+new pods. If one fails, it is rolled back and apply stops; the earlier changes
+stay. NAME is an entry of the budget, such as coredns or default/web.`,
 		Example: "  sudo k3s-budget apply\n  sudo k3s-budget apply metrics-server --timeout 2m",
 	}
 	a.changing(cmd, func(names []string) (*engine.Engine, engine.Request, error) {
@@ -23,17 +26,25 @@ An entry that fails is rolled back, and ends the run; earlier entries stay.`,
 		request.Prune = prune
 		return e, request, err
 	})
+	change := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		if dryRun {
+			return a.showDiff(cmd, names, prune, false)
+		}
+		return change(cmd, names)
+	}
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "change nothing, and show what diff shows")
 	cmd.Flags().BoolVar(&prune, "prune", false, "also revert applied entries that are no longer in the budget")
 	return cmd
 }
 
 // changing gives apply and revert their flags and their body.
 func (a *app) changing(cmd *cobra.Command, open func(names []string) (*engine.Engine, engine.Request, error)) {
-	run := engine.Run{Progress: a.out.Progress, Warn: a.out.Warn}
+	run := engine.Run{Progress: a.out.Progress, Warn: a.out.Warn, Checking: a.out.Checking, Step: a.out.Step}
 	cmd.Flags().BoolVar(&run.Wait, "wait", true, "wait until the new pods are ready")
-	cmd.Flags().DurationVar(&run.Timeout, "timeout", engine.DefaultTimeout, "how long an entry may go without progress before it is rolled back")
-	cmd.Flags().BoolVar(&run.OverwriteEdits, "overwrite-edits", false, "go ahead though hand edits of live objects will be lost")
-	cmd.Flags().BoolVar(&run.AllowEviction, "allow-eviction", false, "go ahead though a rollout may evict other pods")
+	cmd.Flags().DurationVar(&run.Timeout, "timeout", engine.DefaultTimeout, "roll a change back after this long without progress")
+	cmd.Flags().BoolVar(&run.OverwriteEdits, "overwrite-edits", false, "continue even if changes made with kubectl will be lost")
+	cmd.Flags().BoolVar(&run.AllowEviction, "allow-eviction", false, "continue even if a rollout may evict other pods")
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		if run.Timeout <= 0 {
 			return hint.With(errors.New("--timeout must be above zero"), "to start a change without waiting, pass --wait=false")
@@ -43,7 +54,8 @@ func (a *app) changing(cmd *cobra.Command, open func(names []string) (*engine.En
 			a.out.Outcome(nil, err)
 			return err
 		}
-		outcome, err := e.Apply(cmd.Context(), request, run)
+		var outcome *plan.Outcome
+		a.out.Track(func() { outcome, err = e.Apply(cmd.Context(), request, run) })
 		if err == nil {
 			a.out.Warn(e.Unattended())
 		}

@@ -5,10 +5,12 @@ import "github.com/spf13/cobra"
 func (a *app) export() *cobra.Command {
 	return &cobra.Command{
 		Use:   "export [NAME...]",
+		Args:  noFiles,
 		Short: "Print the budget as patches or chart values to commit",
-		Long: `Prints one YAML document for each owner: kustomize patches, the postRenderers of a
-Flux HelmRelease, or the values of a Helm chart. It changes nothing. k3s's own
-addons and reserved are left out, as they have no source in Git.`,
+		Long: `Prints the YAML to commit for workloads that you deploy from Git: kustomize
+patches, the postRenderers of a Flux HelmRelease, or the values of a Helm chart.
+It changes nothing. k3s's own addons and the budget's reserved section are left
+out, as they have no source in Git.`,
 		Example: "  sudo k3s-budget export media/jellyfin >> kustomization.yaml",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			e, request, err := a.open(cmd, names)

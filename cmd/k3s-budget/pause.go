@@ -15,8 +15,8 @@ func (a *app) pause() *cobra.Command {
 	var length time.Duration
 	cmd := &cobra.Command{
 		Use:     "pause [NAME...]",
-		Short:   "Let hand edits stand during an incident",
-		Long:    "Stops every server's agent from repairing drift for a while. Copies still follow\nk3s upgrades.",
+		Short:   "Stop undoing manual changes for a while",
+		Long:    "Stops the k3s-budget service on every server from undoing changes made with\nkubectl, such as during an incident. Addons still get k3s's upgrades.",
 		Example: "  sudo k3s-budget pause coredns --for 30m",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			if length <= 0 {
@@ -32,7 +32,7 @@ func (a *app) pause() *cobra.Command {
 func (a *app) resume() *cobra.Command {
 	return &cobra.Command{
 		Use:     "resume [NAME...]",
-		Short:   "End a pause, so that the agent repairs drift again",
+		Short:   "End a pause, so that manual changes are undone again",
 		Example: "  sudo k3s-budget resume",
 		RunE:    func(cmd *cobra.Command, names []string) error { return a.pauseUntil(cmd, names, time.Time{}) },
 	}

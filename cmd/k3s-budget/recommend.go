@@ -24,11 +24,12 @@ func (a *app) recommend() *cobra.Command {
 	least := usage.Span(usage.Day)
 	cmd := &cobra.Command{
 		Use:   "recommend [NAME...]",
-		Short: "Derive requests from measured use, and print or write the budget",
-		Long: `Prints the current budget with advice merged in, and the evidence beside each
-changed value. --write updates the budget file instead, and keeps the previous
-one beside it. Nothing is applied. What it leaves alone, and why, goes to
-standard error.`,
+		Args:  noFiles,
+		Short: "Suggest requests from measured use",
+		Long: `Prints your budget with the suggested requests in it, and the measurements
+beside each changed value. --write updates the budget file instead, and keeps a
+backup. Nothing is applied. Workloads that get no suggestion are listed on
+standard error, with the reason.`,
 		Example: "  sudo k3s-budget recommend --write && sudo k3s-budget apply\n  sudo k3s-budget recommend | sudo k3s-budget diff -f -\n  sudo k3s-budget recommend default/web --window 14d",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			if source.Window < least {
@@ -38,9 +39,11 @@ standard error.`,
 			var wanted *budget.Budget
 			var err error
 			if !write {
-				wanted, err = a.options.ReadBudget(cmd.InOrStdin())
+				wanted, err = a.readBudget(cmd)
 			} else if file, err = budget.Open(a.options.BudgetPath()); err == nil {
 				wanted = file.Budget
+			} else {
+				err = a.suggestNamespace(cmd, err)
 			}
 			if err != nil {
 				return err
@@ -62,9 +65,9 @@ standard error.`,
 	}
 	cmd.Flags().BoolVar(&write, "write", false, "update the budget file, and keep the previous one as FILE.previous")
 	historyFlags(cmd, &source)
-	cmd.Flags().Var(&least, "min-history", "advise only on what was seen for this long")
-	cmd.Flags().Var(&margins[usage.CPU], "cpu-margin", "what to add to the p95 of CPU, given a week of history")
-	cmd.Flags().Var(&margins[usage.Memory], "memory-margin", "what to add to the peak of memory, given a week of history")
+	cmd.Flags().Var(&least, "min-history", "skip containers that were measured for less than this")
+	cmd.Flags().Var(&margins[usage.CPU], "cpu-margin", "headroom above the 95th percentile of CPU use; more is added with under a week of history")
+	cmd.Flags().Var(&margins[usage.Memory], "memory-margin", "headroom above peak memory use; more is added with under a week of history")
 	return cmd
 }
 

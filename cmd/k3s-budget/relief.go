@@ -21,10 +21,11 @@ func (a *app) relief() *cobra.Command {
 	var terms record.Relief
 	cmd := &cobra.Command{
 		Use:   "relief [on|off]",
-		Short: "Lower pods' CPU requests in place, so that Pending pods can start",
-		Long: `An emergency measure: nothing restarts, and no workload is changed. Bare, it shows
-what "on" would do. While it is on, the agent lowers new pods too. "off", or the
-end of --for, restores each pod as far as there is room.`,
+		Short: "Lower running pods' CPU requests so that Pending pods can start",
+		Long: `For emergencies: it resizes running pods, so nothing restarts and no workload is
+changed. With no argument it shows what "on" would do. While it is on, the
+k3s-budget service lowers new pods too. "off", or the end of --for, restores
+each pod's request as far as the node has room.`,
 		Example:   "  sudo k3s-budget relief\n  sudo k3s-budget relief on --exclude longhorn-system --for 1h\n  sudo k3s-budget relief off",
 		ValidArgs: []string{"on", "off"},
 		Args:      cobra.MatchAll(cobra.MaximumNArgs(1), cobra.OnlyValidArgs),
@@ -57,7 +58,7 @@ end of --for, restores each pod as far as there is room.`,
 			return nil
 		},
 	}
-	cmd.Flags().StringVar(&to, "to", "10m", "the most `CPU` that a container keeps requesting")
+	cmd.Flags().StringVar(&to, "to", "10m", "lower each container's request to at most this much `CPU`")
 	cmd.Flags().DurationVar(&length, "for", 2*time.Hour, "how long relief lasts")
 	cmd.Flags().StringArrayVar(&terms.Exclude, "exclude", nil, "leave alone a namespace, or the pods of a label `SELECTOR`; may be repeated")
 	return cmd

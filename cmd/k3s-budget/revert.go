@@ -9,8 +9,8 @@ import (
 func (a *app) revert() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "revert [NAME...]",
-		Short:   "Hand workloads back to their owners' values",
-		Long:    "Hands the named entries back, or all that are applied. It does not read the budget\nfile, so it works when that is broken or gone.",
+		Short:   "Undo apply, and restore the original values",
+		Long:    "Restores the values that the named workloads would have without the budget, or\nthose of all. It does not read the budget file, so it works when that is broken\nor gone.",
 		Example: "  sudo k3s-budget revert\n  sudo k3s-budget revert coredns",
 	}
 	a.changing(cmd, func(names []string) (*engine.Engine, engine.Request, error) {

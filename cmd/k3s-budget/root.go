@@ -24,11 +24,12 @@ const moreFormats = "formats"
 func (a *app) root() *cobra.Command {
 	root := a.diff()
 	root.Use, root.Args, root.SuggestionsMinimumDistance = "k3s-budget", noSuchCommand, 2
-	root.Short = "Set and hold the resource requests of a k3s node's workloads"
-	root.Long = `k3s-budget gives k3s's addons and your own workloads the requests that you budget
-for them, and holds those through restarts and upgrades. With no command it runs diff.
+	root.Short = "Set and keep the resource requests of a k3s node's workloads"
+	root.Long = `k3s-budget sets the CPU and memory requests of k3s's addons and your own
+workloads from one file, the budget, and keeps them through k3s restarts and
+upgrades. With no command it runs diff, which changes nothing.
 
-Exit codes: 0 fine; 1 error or refusal; 2 differences (verify, diff --exit-code).`
+Exit codes: 0 success; 1 error; 2 differences (verify, diff --exit-code).`
 	root.Example = "  sudo k3s-budget          # read the diff\n  sudo k3s-budget apply\n  sudo k3s-budget revert"
 	root.Version = version()
 	// Declared here so that it does not take -v, which people expect to mean verbose.
@@ -36,7 +37,7 @@ Exit codes: 0 fine; 1 error or refusal; 2 differences (verify, diff --exit-code)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return hint.With(err, "see "+cmd.CommandPath()+" --help") })
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
-		formats := append([]string{string(report.Text), string(report.JSON)}, strings.Fields(cmd.Annotations[moreFormats])...)
+		formats := formatsOf(cmd)
 		if !slices.Contains(formats, string(a.out.Format)) {
 			return hint.With(fmt.Errorf("%s has no output format %q", cmd.Name(), a.out.Format), "use one of: "+strings.Join(formats, ", "))
 		}
@@ -46,14 +47,17 @@ Exit codes: 0 fine; 1 error or refusal; 2 differences (verify, diff --exit-code)
 	flags := root.PersistentFlags()
 	flags.StringVarP(&a.options.Budget, "budget", "f", "", "the budget `FILE`, or - for standard input (default /etc/k3s-budget/budget.yaml)")
 	flags.StringVar(&a.options.DataDir, "data-dir", "", "k3s's data `DIR` (default: from k3s's own settings)")
-	flags.StringVar(&a.options.Kubeconfig, "kubeconfig", "", "the kubeconfig `FILE` (default: this host's k3s's; $KUBECONFIG is ignored)")
+	flags.StringVar(&a.options.Kubeconfig, "kubeconfig", "", "the kubeconfig `FILE` (default: the k3s on this host; $KUBECONFIG is ignored)")
 	flags.StringVarP((*string)(&a.out.Format), "output", "o", string(report.Text), "output `FORMAT`: text or json")
-	flags.BoolVar(&a.options.Offline, "offline", false, "never contact the cluster")
-	flags.StringVar(&a.options.Root, "root", "", "look for every host path under `DIR`")
+	flags.BoolVar(&a.options.Offline, "offline", false, "use only the files on this host, and never contact the cluster")
+	flags.StringVar(&a.options.Root, "root", "", "treat `DIR` as the host's root directory")
 
-	root.AddCommand(a.diff(), a.apply(), a.revert(), a.verify(), a.export(), a.status(), a.usage(), a.recommend(), a.relief(), a.agent(), a.pause(), a.resume(), a.withdraw(), man())
+	root.AddCommand(a.diff(), a.apply(), a.revert(), a.verify(), a.export(), a.status(), a.usage(), a.recommend(), a.relief(), a.agent(), a.pause(), a.resume(), a.withdraw(), a.version(), man())
+	a.addCompletions(root)
+	root.SetUsageFunc(a.printUsage)
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		completion.Short = "Print the script for tab completion in your shell"
 		completion.Example = "  source <(k3s-budget completion bash)"
 	}
 	return root
@@ -62,6 +66,9 @@ Exit codes: 0 fine; 1 error or refusal; 2 differences (verify, diff --exit-code)
 func noSuchCommand(root *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return nil
+	}
+	if err := noFiles(root, args[:1]); err != nil {
+		return err
 	}
 	advice := "see k3s-budget --help"
 	if near := root.SuggestionsFor(args[0]); len(near) > 0 {
@@ -72,7 +79,7 @@ func noSuchCommand(root *cobra.Command, args []string) error {
 
 // open reads the budget, so that bad input is refused before anything else, and opens the engine.
 func (a *app) open(cmd *cobra.Command, names []string) (*engine.Engine, engine.Request, error) {
-	wanted, err := a.options.ReadBudget(cmd.InOrStdin())
+	wanted, err := a.readBudget(cmd)
 	if err != nil {
 		return nil, engine.Request{}, err
 	}

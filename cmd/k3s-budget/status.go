@@ -12,13 +12,14 @@ func (a *app) status() *cobra.Command {
 	var filter inventory.Filter
 	cmd := &cobra.Command{
 		Use:         "status [NAME...]",
-		Short:       "Show each node's requests against allocatable, and how each entry stands",
-		Long:        "Shows each node's requests against allocatable, now and with the budget applied,\nand how each entry stands. --all adds every workload under its name in a budget.\nNames and -n show only those workloads and entries. It also takes -o markdown.",
+		Args:        noFiles,
+		Short:       "Show how full each node is, and whether the budget is applied",
+		Long:        "Shows how much of each node's CPU and memory is requested, now and with the\nbudget applied, and the state of each entry in the budget. --all lists every\nworkload, under the name to use in a budget. Names and -n narrow the output.\nIt also takes -o markdown.",
 		Example:     "  sudo k3s-budget status\n  sudo k3s-budget status --all\n  sudo k3s-budget status -n monitoring\n  sudo k3s-budget status -o markdown > review.md",
 		Annotations: map[string]string{moreFormats: "markdown"},
 		RunE: func(cmd *cobra.Command, names []string) error {
 			// A broken budget file must not hide the node from someone who is firefighting.
-			wanted, unread := a.options.ReadBudget(cmd.InOrStdin())
+			wanted, unread := a.readBudget(cmd)
 			if unread != nil && a.options.Budget != "" {
 				return unread
 			}

@@ -13,10 +13,11 @@ func (a *app) usage() *cobra.Command {
 	query := review.Query{Order: review.ByUnused}
 	cmd := &cobra.Command{
 		Use:   "usage [NAME...]",
-		Short: "Show what containers and hosts have used, beside what they request",
-		Long: `Opens with requested against used for each node, what could be freed, and the
-workloads at risk. Then shows the request, p95 and peak of each container, and
-of each host outside its pods. NAME is any workload, or a node for its host.
+		Args:  noFiles,
+		Short: "Compare measured CPU and memory use with requests",
+		Long: `Shows what each node requests and uses, what could be freed, and the workloads
+at risk. Then lists the request, 95th percentile (p95) and peak of each
+container, and of what each host runs outside pods. NAME is a workload or node.
 It also takes -o markdown, -o csv, and -o html for one page with plots.`,
 		Example:     "  sudo k3s-budget usage\n  sudo k3s-budget usage -n media --sort peak\n  sudo k3s-budget usage --window 36h -o html > usage.html",
 		Annotations: map[string]string{moreFormats: "markdown csv html"},
@@ -25,7 +26,7 @@ It also takes -o markdown, -o csv, and -o html for one page with plots.`,
 			if err != nil {
 				return err
 			}
-			wanted, unread := a.options.ReadBudget(cmd.InOrStdin())
+			wanted, unread := a.readBudget(cmd)
 			report, advice, err := review.Gather(cmd.Context(), e, wanted, unread, source)
 			if err != nil {
 				return err

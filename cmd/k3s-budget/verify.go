@@ -5,7 +5,8 @@ import "github.com/spf13/cobra"
 func (a *app) verify() *cobra.Command {
 	return &cobra.Command{
 		Use:     "verify [NAME...]",
-		Short:   "Check that the running pods carry the budget; exit with 2 if not",
+		Args:    noFiles,
+		Short:   "Check that the running pods match the budget; exit with 2 if not",
 		Example: "  sudo k3s-budget verify\n  k3s-budget verify -f budget.yaml --kubeconfig ~/.kube/config",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			e, request, err := a.open(cmd, names)

@@ -3,6 +3,8 @@ package main
 import (
 	"runtime/debug"
 	"strings"
+
+	"github.com/spf13/cobra"
 )
 
 // packaged is set by the linker when a package is built.
@@ -17,4 +19,11 @@ func version() string {
 		return info.Main.Version[1:]
 	}
 	return "devel"
+}
+
+func (a *app) version() *cobra.Command {
+	return &cobra.Command{
+		Use: "version", Short: "Print the version", Example: "  k3s-budget version", Args: cobra.NoArgs,
+		Run: func(*cobra.Command, []string) { a.out.Version(version()) },
+	}
 }

@@ -18,11 +18,11 @@ func (a *app) withdraw() *cobra.Command {
 	run := engine.Run{Progress: a.out.Progress, Warn: a.out.Warn}
 	cmd := &cobra.Command{
 		Use:   "withdraw [-- AGENT-FLAGS]",
-		Short: "Remove this server's copies and the admission policies, ahead of uninstalling",
-		Long: `Hands the packaged addons back to k3s on this server alone, and removes the
-admission policies of via: pods. The cluster's record stays, and so do the other
-entries. Removing the package runs this, with the agent's flags after "--", of
-which those that every command takes count.
+		Short: "Prepare this server for uninstalling k3s-budget",
+		Long: `Restores k3s's own addon manifests on this server, and removes the admission
+policies that "via: pods" created. Other workloads keep their budget, and the
+ConfigMap kube-system/k3s-budget stays. Removing the package runs this, with the
+service's flags after "--"; only those that every command takes are used.
 
 If k3s is down or too slow, it removes the files all the same. If the new pods
 would not fit, it leaves the files and prints how to remove them by hand.`,
@@ -54,7 +54,7 @@ would not fit, it leaves the files and prints how to remove them by hand.`,
 		},
 	}
 	cmd.Flags().DurationVar(&run.Timeout, "timeout", 2*time.Minute, "how long to wait for k3s in all, before removing the files regardless")
-	cmd.Flags().BoolVar(&run.AllowEviction, "allow-eviction", false, "go ahead though a rollout may evict other pods")
+	cmd.Flags().BoolVar(&run.AllowEviction, "allow-eviction", false, "continue even if a rollout may evict other pods")
 	return cmd
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/kube/kinds"
 )
 
@@ -75,6 +76,19 @@ func (a Address) Custom() bool {
 	return a.Kind != "" && !known
 }
 
+// NoNamespaceError refuses a workload's name that stands alone.
+type NoNamespaceError struct{ Name string }
+
+func (NoNamespaceError) Error() string { return "the namespace is missing" }
+
+// FullNames returns those of known whose workload is called name, in any namespace.
+func FullNames(name string, known []string) []string {
+	return slices.Compact(slices.DeleteFunc(slices.Sorted(slices.Values(known)), func(full string) bool {
+		at, ok := AddressOf(full)
+		return !ok || !strings.EqualFold(at.Name, name)
+	}))
+}
+
 func parseAddress(name string) (Address, error) {
 	parts := strings.Split(strings.ToLower(name), "/")
 	for i := range parts {
@@ -83,7 +97,7 @@ func parseAddress(name string) (Address, error) {
 	a := Address{Namespace: parts[0], Name: parts[len(parts)-1]}
 	switch len(parts) {
 	case 1:
-		return a, refuse("the namespace is missing", addressForm)
+		return a, hint.With(NoNamespaceError{a.Name}, addressForm)
 	case 2:
 	case 3:
 		kind, known := kinds.Named(parts[1])

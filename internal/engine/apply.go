@@ -24,6 +24,16 @@ type Run struct {
 	Progress func(name, text string)
 	// Warn is told of problems that do not end the run.
 	Warn func(error)
+	// Checking, if set, is told what is looked at before anything is written.
+	Checking func(what string)
+	// Step, if set, is told as each entry's change begins.
+	Step func(step, steps int)
+}
+
+func (r Run) checking(what string) {
+	if r.Checking != nil {
+		r.Checking(what)
+	}
 }
 
 // Apply plans, checks and runs a request, one entry at a time. A failed entry
@@ -34,6 +44,7 @@ func (e *Engine) Apply(ctx context.Context, request Request, run Run) (*plan.Out
 		return nil, err
 	}
 	request.overwriteEdits = run.OverwriteEdits
+	run.checking("reading the workloads")
 	p, err := e.Plan(ctx, request)
 	if err != nil {
 		return nil, err
@@ -45,10 +56,16 @@ func (e *Engine) Apply(ctx context.Context, request Request, run Run) (*plan.Out
 			return nil, err
 		}
 	}
+	if e.API != nil && p.Differs() {
+		run.checking("checking that the cluster accepts the changes, and that the new pods fit")
+	}
 	err = cmp.Or(e.Check(ctx, p), e.checkRecordSize(ctx, p))
 	outcome := &plan.Outcome{Plan: p, Results: map[string]plan.Result{}}
+	steps := 0
 	for _, c := range p.Changes {
-		outcome.Results[c.Goal.Name] = e.resultSoFar(c)
+		if outcome.Results[c.Goal.Name] = e.resultSoFar(c); outcome.Results[c.Goal.Name] == plan.ResultNotStarted {
+			steps++
+		}
 	}
 	if err != nil {
 		return outcome, err
@@ -67,6 +84,9 @@ func (e *Engine) Apply(ctx context.Context, request Request, run Run) (*plan.Out
 		run.Wait = run.Wait || p.Forecast != nil && p.Forecast.Tight && i < len(p.Changes)-1
 		if outcome.Results[c.Goal.Name] != plan.ResultNotStarted {
 			continue
+		}
+		if run.Step != nil {
+			run.Step(len(changed)+1, steps)
 		}
 		outcome.Results[c.Goal.Name], err = e.change(ctx, c, run)
 		if changed = append(changed, c); err != nil {

@@ -49,6 +49,9 @@ func Choose(typed, known []string, among string) ([]string, error) {
 
 func notAmong(name string, near, known []string, among string) error {
 	if len(near) == 0 {
+		near = budget.FullNames(name, known)
+	}
+	if len(near) == 0 {
 		near = nearest.Names(name, known)
 	}
 	const most = 20

@@ -6,18 +6,20 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/k3s-budget/k3s-budget/internal/hint"
+	"github.com/fatih/color"
+
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 )
 
 // asides says what holds each entry where there is a choice, and what a plan leaves to the operator.
 func (p *Printer) asides(pl *plan.Plan) {
 	for _, note := range notesOf(pl) {
-		p.sentence(note)
+		p.prose("", note)
 	}
 	p.skipped(pl)
 	if len(pl.Dropped) > 0 {
-		p.printf("No longer in the budget, but still in force: %s\nhint: k3s-budget revert NAME undoes one; apply --prune undoes all of them\n", line(strings.Join(pl.Dropped, ", ")))
+		p.printf("%s", p.outScreen.explained("No longer in the budget,", color.FgYellow, problem{
+			"but still in force: " + line(strings.Join(pl.Dropped, ", ")), "k3s-budget revert NAME undoes one; apply --prune undoes all of them"}))
 	}
 }
 
@@ -37,21 +39,6 @@ func notesOf(pl *plan.Plan) []string {
 		notes[i] = strings.Join(names[note], ", ") + ": " + note
 	}
 	return notes
-}
-
-// folded breaks a sentence into lines that fit a terminal, indenting all but the first.
-func folded(sentence string) (lines []string) {
-	const width = 80
-	for word := range strings.FieldsSeq(sentence) {
-		if last := len(lines) - 1; last < 0 {
-			lines = append(lines, word)
-		} else if len(lines[last])+1+len(word) <= width {
-			lines[last] += " " + word
-		} else {
-			lines = append(lines, "  "+word)
-		}
-	}
-	return lines
 }
 
 // leftOut reports whether a change is one that apply skips.
@@ -75,19 +62,17 @@ func entries(n int) string {
 
 // skipped gives each reason once, with all the entries that it goes for.
 func (p *Printer) skipped(pl *plan.Plan) {
-	var reasons []error
-	names := map[string][]string{}
-	key := func(why error) string { return why.Error() + hint.Of(why) }
+	for _, why := range reasonsOf(pl, leftOut) {
+		p.printf("%s", p.outScreen.explained("Skipped", color.FgYellow, problem{line(why.Message), Plain(why.Hint)}))
+	}
+}
+
+func reasonsOf(pl *plan.Plan, chosen func(*plan.Change) bool) []problem {
+	var reasons []problem
 	for _, c := range pl.Changes {
-		if !leftOut(c) {
-			continue
-		}
-		why := key(c.Reason)
-		if names[why] = append(names[why], c.Goal.Name); len(names[why]) == 1 {
-			reasons = append(reasons, c.Reason)
+		if chosen(c) {
+			reasons = append(reasons, *problemOf(fmt.Errorf("%s: %w", c.Goal.Name, c.Reason)))
 		}
 	}
-	for _, why := range reasons {
-		explain(p.Out, "Skipped ", fmt.Errorf("%s: %w", strings.Join(names[key(why)], ", "), why))
-	}
+	return merged(reasons)
 }

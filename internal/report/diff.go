@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fatih/color"
+
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/kube/units"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
@@ -42,17 +44,20 @@ type diffJSON struct {
 
 // Diff shows what a plan would change. refusal is why apply would not run it, if so.
 func (p *Printer) Diff(pl *plan.Plan, refusal error) {
-	p.caveats(pl)
-	p.unread(pl, refusal)
-	for _, c := range pl.Changes {
-		// The first refusal is the command's own error.
-		if why := c.Why(plan.Refused); why != nil && !errors.Is(refusal, why) {
-			p.Warn(c.About(fmt.Errorf("apply will refuse: %w", why)))
+	warn := func() {
+		p.caveats(pl)
+		p.unread(pl, refusal)
+		for _, c := range pl.Changes {
+			// The first refusal is the command's own error.
+			if why := c.Why(plan.Refused); why != nil && !errors.Is(refusal, why) {
+				p.Warn(c.About(fmt.Errorf("apply will refuse: %w", why)))
+			}
 		}
 	}
 	var net amounts
 	net.CPU, net.Memory = pl.Net()
 	if p.Format == JSON {
+		p.together(warn)
 		worst, _ := worstCase(pl.Forecast)
 		out := diffJSON{p.envelope(refusal), pl.Source, pl.Differs(), []diffEntryJSON{}, net, nodesOf(pl.Forecast), worst, list(pl.Dropped), problemOf(pl.Unchecked)}
 		for _, c := range pl.Changes {
@@ -71,12 +76,13 @@ func (p *Printer) Diff(pl *plan.Plan, refusal error) {
 	if pl.Differs() {
 		p.summary(pl, net)
 	} else if refusal == nil {
-		p.printf("Nothing to change (%s).\n", line(pl.Source))
+		p.prose("", "Nothing to change ("+pl.Source+").")
 	}
 	for _, c := range pl.Changes {
 		p.allocatable(c.Reserve)
 	}
 	p.asides(pl)
+	p.together(warn)
 	for _, c := range pl.Changes {
 		shown := c.Files
 		if len(c.Objects) > 0 {
@@ -131,25 +137,56 @@ func (p *Printer) summary(pl *plan.Plan, net amounts) {
 		// The entries of one Helm release share their edits.
 		edits = append(edits, slices.DeleteFunc(slices.Clone(c.Edits), func(edit string) bool { return slices.Contains(edits, edit) })...)
 	}
-	p.table("", rows)
-	p.printf("\nNet change in requests: CPU %s, memory %s\n", signed(net.CPU, units.CPU), signed(net.Memory, units.Memory))
+	p.heading(conclusionOf(pl))
+	p.prose("", fmt.Sprintf("Net change in requests: CPU %s, memory %s", signed(net.CPU, units.CPU), signed(net.Memory, units.Memory)))
 	for _, n := range nodesOf(pl.Forecast) {
 		if n.CPU.Planned != n.CPU.Requested || n.Memory.Planned != n.Memory.Requested {
-			p.printf("  %s: CPU %s -> %s of %s, memory %s -> %s of %s\n", line(n.Name), units.CPU(n.CPU.Requested), units.CPU(n.CPU.Planned),
-				units.CPU(n.CPU.Allocatable), units.Memory(n.Memory.Requested), units.Memory(n.Memory.Planned), units.Memory(n.Memory.Allocatable))
+			p.prose("  ", fmt.Sprintf("%s: CPU %s -> %s of %s, memory %s -> %s of %s", n.Name, units.CPU(n.CPU.Requested), units.CPU(n.CPU.Planned),
+				units.CPU(n.CPU.Allocatable), units.Memory(n.Memory.Requested), units.Memory(n.Memory.Planned), units.Memory(n.Memory.Allocatable)))
 		}
 	}
 	p.worstCase(pl.Forecast)
-	if len(restarting) == 0 {
-		p.printf("No pod restarts.\n")
+	p.gap()
+	p.table("", rows)
+	if len(restarting)+len(edits) > 0 {
+		p.gap()
 	}
 	p.section("Pods that restart:", restarting)
-	p.section(yellow("Hand edits that apply would overwrite, so it needs --overwrite-edits:"), edits)
+	p.section(p.outScreen.paint(color.FgYellow, "Hand edits that apply would overwrite, so it needs --overwrite-edits:"), edits)
 	for _, c := range pl.Changes {
 		if strings.Contains(c.KeepEdits, "\n") {
 			p.printf("To keep those of %s, %s\n", line(c.Goal.Name), Plain(c.KeepEdits))
 		}
 	}
+}
+
+// conclusionOf says in one line what apply would do with a plan that differs.
+func conclusionOf(pl *plan.Plan) string {
+	var changed, pods int
+	var evicts, overwrites bool
+	for _, c := range pl.Changes {
+		if c.Differs() && c.Writable() {
+			changed, pods = changed+1, pods+restarts(c)
+			evicts, overwrites = evicts || c.Eviction() != nil, overwrites || len(c.Edits) > 0
+		}
+	}
+	switch {
+	case pl.Refusal() != nil:
+		return "apply would change nothing until the error below is fixed."
+	case changed == 0:
+		return "apply can change nothing from here."
+	}
+	words := "apply would change " + entries(changed) + ". No pod restarts."
+	if pods > 0 {
+		words = "apply would change " + entries(changed) + " and restart " + units.Count(pods, "pod") + "."
+	}
+	if evicts {
+		words += " It needs --allow-eviction."
+	}
+	if overwrites {
+		words += " It needs --overwrite-edits."
+	}
+	return words
 }
 
 // otherDifference is the row of a change that alters no budgeted value.

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/aymanbagabas/go-udiff"
+	"github.com/fatih/color"
 
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 )
@@ -35,13 +36,13 @@ func (p *Printer) unified(diff string) {
 	for i, text := range strings.Split(strings.TrimSuffix(diff, "\n"), "\n") {
 		switch text = Plain(strings.TrimSuffix(text, "\r")); {
 		case i < 2:
-			text = bold(text)
+			text = p.outScreen.paint(color.Bold, text)
 		case strings.HasPrefix(text, "@@"):
-			text = cyan(text)
+			text = p.outScreen.paint(color.FgCyan, text)
 		case strings.HasPrefix(text, "+"):
-			text = green(text)
+			text = p.outScreen.paint(color.FgGreen, text)
 		case strings.HasPrefix(text, "-"):
-			text = red(text)
+			text = p.outScreen.paint(color.FgRed, text)
 		}
 		p.printf("%s\n", text)
 	}

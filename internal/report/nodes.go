@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/fatih/color"
+
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/kube/units"
 )
@@ -60,13 +62,17 @@ func (p *Printer) worstCase(f *fit.Forecast) {
 
 // bars draws one node's requests against allocatable.
 func (p *Printer) bars(t fit.Totals) {
-	const cells = 30
+	// The words and figures beside a bar take up to 50 columns.
+	cells := 30
+	if p.Width() > 0 && p.Format != Markdown {
+		cells = min(cells, max(p.Width()-50, 10))
+	}
 	rows := [][]string{{"Resource", "When", "Share", "%", "Requests"}}
 	add := func(name string, totals totalsJSON, unit func(int64) string) {
 		row := func(name, when string, value int64) {
 			all := max(totals.Allocatable, 1)
 			// A bar is full only if the node is.
-			filled := int(min(cells, value*cells/all))
+			filled := min(cells, int(value*int64(cells)/all))
 			if value > 0 {
 				filled = max(filled, 1)
 			}
@@ -84,12 +90,12 @@ func (p *Printer) bars(t fit.Totals) {
 		return
 	}
 	for _, row := range rows[1:] {
-		paint := green
+		with := color.FgGreen
 		if !strings.Contains(row[2], "░") {
-			paint = red
+			with = color.FgRed
 		} else if strings.Count(row[2], "░") <= cells/10 {
-			paint = yellow
+			with = color.FgYellow
 		}
-		p.printf("  %-6s  %-9s  %s %s  %s\n", row[0], row[1], paint(row[2]), row[3], row[4])
+		p.printf("  %-6s  %-9s  %s %s  %s\n", row[0], row[1], p.outScreen.paint(with, row[2]), row[3], row[4])
 	}
 }

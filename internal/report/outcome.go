@@ -1,10 +1,13 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/k3s-budget/k3s-budget/internal/kube/units"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 )
 
@@ -26,7 +29,7 @@ func (p *Printer) Outcome(o *plan.Outcome, failure error) {
 	if o == nil {
 		o = &plan.Outcome{Plan: &plan.Plan{}}
 	}
-	p.unread(o.Plan, failure)
+	p.together(func() { p.unread(o.Plan, failure) })
 	if p.Format == JSON {
 		out := outcomeJSON{p.envelope(failure), o.Changed(), []outcomeEntryJSON{}, list(o.Plan.Dropped)}
 		for _, c := range o.Plan.Changes {
@@ -59,6 +62,44 @@ func (p *Printer) Outcome(o *plan.Outcome, failure error) {
 	}
 	p.asides(o.Plan)
 	p.countSkipped(o.Plan)
+	if o.Changed() {
+		p.prose("", freedBy(o, p.took))
+	}
+}
+
+// freedBy says what a run has done to requests, and what it will have done once the pods follow.
+func freedBy(o *plan.Outcome, took time.Duration) string {
+	net := func(results ...plan.Result) (cpu, memory int64) {
+		others := func(c *plan.Change) bool { return !slices.Contains(results, o.Results[c.Goal.Name]) }
+		return (&plan.Plan{Changes: slices.DeleteFunc(slices.Clone(o.Plan.Changes), others)}).Net()
+	}
+	var sentences []string
+	if took >= time.Second {
+		sentences = append(sentences, "Took "+took.Truncate(time.Second).String()+".")
+	}
+	done, due := effect(net(plan.ResultApplied, plan.ResultReverted)), effect(net(plan.ResultStarted, plan.ResultRestartNeeded))
+	if done != "" || due == "" {
+		sentences = append(sentences, "This "+cmp.Or(done, "leaves the pods' requests as they were")+".")
+	}
+	if due != "" {
+		sentences = append(sentences, "Once the pods are replaced, this "+due+".")
+	}
+	return strings.Join(sentences, " ")
+}
+
+// effect words a net change in requests, or is "" for none.
+func effect(cpu, memory int64) string {
+	var parts []string
+	add := func(n int64, unit func(int64) string, what string) {
+		if n < 0 {
+			parts = append(parts, "frees "+unit(-n)+" of "+what)
+		} else if n > 0 {
+			parts = append(parts, "requests "+unit(n)+" more "+what)
+		}
+	}
+	add(cpu, units.CPU, "CPU")
+	add(memory, units.Memory, "memory")
+	return strings.Join(parts, " and ")
 }
 
 // Withdrawn says what withdraw did, and what it leaves behind.

@@ -7,11 +7,9 @@ import (
 	"io"
 	"strconv"
 	"strings"
+	"sync"
+	"time"
 	"unicode"
-
-	"github.com/fatih/color"
-
-	"github.com/k3s-budget/k3s-budget/internal/hint"
 )
 
 // Format is a value of the -o flag.
@@ -31,10 +29,18 @@ type Printer struct {
 	Out, Err io.Writer
 	Format   Format
 
-	mask     mask
+	outScreen, errScreen screen
+	mask                 mask
+	// mu keeps the clock of Track from drawing amid other output.
+	mu       sync.Mutex
+	progress progress
+	// took is how long the tracked run lasted.
+	took     time.Duration
 	said     map[string]bool
-	progress string
 	warnings []problem
+	// warned is how many of the warnings have been shown. The rest wait while gathering is set.
+	warned    int
+	gathering bool
 	// answered is set once the JSON object has been written.
 	answered bool
 }
@@ -42,17 +48,8 @@ type Printer struct {
 // NewPrinter returns a Printer whose errors, warnings and log show no credentials from a URL or from args.
 func NewPrinter(out, err io.Writer, args []string) *Printer {
 	m := newMask(args)
-	return &Printer{Out: out, Err: maskedWriter{m, err}, Format: Text, mask: m}
+	return &Printer{Out: out, Err: maskedWriter{m, err}, Format: Text, mask: m, outScreen: screenOf(out), errScreen: screenOf(err)}
 }
-
-// The library turns these off when standard output is no terminal, and for NO_COLOR.
-var (
-	bold   = color.New(color.Bold).Sprint
-	red    = color.New(color.FgRed).Sprint
-	green  = color.New(color.FgGreen).Sprint
-	cyan   = color.New(color.FgCyan).Sprint
-	yellow = color.New(color.FgYellow).Sprint
-)
 
 // Plain spells out the characters that a terminal would obey rather than show.
 // File names, manifests and events are all other people's text.
@@ -84,39 +81,4 @@ func fprintf(w io.Writer, format string, args ...string) {
 	}
 	// A closed pipe has nobody left to tell.
 	_, _ = fmt.Fprintf(w, format, values...)
-}
-
-func explain(w io.Writer, label string, err error) {
-	fprintf(w, "%s%s\n", label, line(err.Error()))
-	if advice := hint.Of(err); advice != "" {
-		fprintf(w, "hint: %s\n", strings.ReplaceAll(Plain(advice), "\n", "\n      "))
-	}
-}
-
-// Progress says what is happening to an entry, unless that has just been said.
-func (p *Printer) Progress(name, text string) {
-	if text = line(name + ": " + text); text != p.progress {
-		p.progress = text
-		fprintf(p.Err, "%s\n", text)
-	}
-}
-
-// Warn reports a problem that does not end the command, once.
-func (p *Printer) Warn(err error) {
-	if err == nil || p.said[err.Error()] {
-		return
-	}
-	if p.said == nil {
-		p.said = map[string]bool{}
-	}
-	p.said[err.Error()], p.warnings = true, append(p.warnings, *problemOf(err))
-	explain(p.Err, "warning: ", err)
-}
-
-// Fail reports the error that ended the command.
-func (p *Printer) Fail(err error) {
-	explain(p.Err, "error: ", err)
-	if p.Format == JSON && !p.answered {
-		emit(p, p.envelope(err))
-	}
 }

@@ -51,7 +51,7 @@ func (p *Printer) Relief(r *relief.Result) {
 		return
 	}
 	if len(moved) > 1 {
-		p.table("", p.narrow("", moved))
+		p.table("", moved)
 		p.gap()
 	}
 	p.leftAlone(left, r.Ending)
@@ -95,7 +95,7 @@ func (p *Printer) leftAlone(moves []relief.Move, ending bool) {
 		if i == 0 || m.Why.Error() != moves[i-1].Why.Error() {
 			p.item(m.Why.Error() + ":")
 		}
-		p.printf("    %s  %s\n", fmt.Sprintf("%6s", units.CPU(m.To)), line(p.short(m.Pod.String(), 68)))
+		p.printf("    %s  %s\n", fmt.Sprintf("%6s", units.CPU(m.To)), line(m.Pod.String()))
 	}
 	p.gap()
 }

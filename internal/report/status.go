@@ -70,27 +70,14 @@ type statusJSON struct {
 // Status shows the nodes, the Pending pods, the budget's rows and the agent,
 // and the workloads if there is a list of them.
 func (p *Printer) Status(s *plan.Status, listed *inventory.List) {
-	p.caveats(s.Plan)
-	for _, c := range s.Plan.Changes {
-		switch entry := s.Entries[c.Goal.Name]; {
-		case c.State == plan.Refused || c.State == plan.Unknown || c.State == plan.RestartNeeded:
-			p.Warn(c.About(c.Reason))
-		case entry.State == plan.StateFailed || entry.State == plan.StateRestartNeeded || entry.State == plan.StateUnready:
-			p.Warn(c.About(errors.New(strings.Join(entry.Faults, "; "))))
-		}
-	}
+	p.together(func() { p.statusWarnings(s, listed) })
 	f := s.Plan.Forecast
 	if f == nil {
 		f = &fit.Forecast{Cluster: &fit.Cluster{}}
 	}
 	occupancy, waiting := f.Cluster.Occupancy(shown), f.Cluster.Waiting()
-	if listed != nil {
-		for _, warning := range listed.Warnings {
-			p.Warn(warning)
-		}
-		if listed.Narrows() {
-			waiting = slices.DeleteFunc(waiting, func(w fit.Waiting) bool { return !listed.Has(w.Pod) })
-		}
+	if listed != nil && listed.Narrows() {
+		waiting = slices.DeleteFunc(waiting, func(w fit.Waiting) bool { return !listed.Has(w.Pod) })
 	}
 	if p.Format == JSON {
 		out := p.statusJSON(s, f, occupancy, waiting)
@@ -128,6 +115,23 @@ func (p *Printer) Status(s *plan.Status, listed *inventory.List) {
 	p.say("", "Agent: "+agentWords[s.Agent])
 }
 
+func (p *Printer) statusWarnings(s *plan.Status, listed *inventory.List) {
+	p.caveats(s.Plan)
+	for _, c := range s.Plan.Changes {
+		switch entry := s.Entries[c.Goal.Name]; {
+		case c.State == plan.Refused || c.State == plan.Unknown || c.State == plan.RestartNeeded:
+			p.Warn(c.About(c.Reason))
+		case entry.State == plan.StateFailed || entry.State == plan.StateRestartNeeded || entry.State == plan.StateUnready:
+			p.Warn(c.About(errors.New(strings.Join(entry.Faults, "; "))))
+		}
+	}
+	if listed != nil {
+		for _, warning := range listed.Warnings {
+			p.Warn(warning)
+		}
+	}
+}
+
 var agentWords = map[string]string{
 	state.Hold:   "running; it holds what is applied",
 	state.Apply:  "running with --apply; it also applies each edit of the budget",
@@ -138,7 +142,7 @@ var agentWords = map[string]string{
 }
 
 func (p *Printer) node(t fit.Totals, o fit.Occupancy) {
-	p.heading(fmt.Sprintf("Node %s (%s)", p.short(t.Name, 63), units.Count(o.Pods, "pod")))
+	p.heading(fmt.Sprintf("Node %s (%s)", t.Name, units.Count(o.Pods, "pod")))
 	p.bars(t)
 	if t.Relieved > 0 {
 		p.say("  ", "Relief hides "+units.CPU(t.Relieved)+" of these requests from the scheduler.")
@@ -149,7 +153,7 @@ func (p *Printer) node(t fit.Totals, o fit.Occupancy) {
 		for _, r := range o.Largest {
 			rows = append(rows, []string{r.Workload, strconv.Itoa(r.Pods), units.CPU(r.Requests.CPU), units.Memory(r.Requests.Memory)})
 		}
-		p.table("  ", p.narrow("  ", rows))
+		p.table("  ", rows)
 		p.gap()
 	}
 	if n := len(o.NoRequest); n > 0 {
@@ -196,7 +200,7 @@ func pendingOf(waiting []fit.Waiting) []pendingJSON {
 }
 
 func (p *Printer) entries(s *plan.Status) {
-	p.heading("Entries (" + p.short(s.Plan.Source, 70) + ")")
+	p.heading("Entries (" + s.Plan.Source + ")")
 	rows := [][]string{{"ENTRY", "FIELD", "WANTED", "LIVE", "OWNER", "STATE"}}
 	for _, c := range s.Plan.Changes {
 		rows = append(rows, []string{c.Goal.Name, "", "", "", string(c.Owner.Kind), string(s.Entries[c.Goal.Name].State)})
@@ -212,20 +216,12 @@ func (p *Printer) entries(s *plan.Status) {
 			copy(rows[len(rows)-1][1:], []string{strings.TrimPrefix(string(row.Field.Key), "requests."), row.Wanted.String(), row.Now.String()})
 		}
 	}
-	p.table("", p.narrow("", rows))
+	p.table("", rows)
 	for _, note := range notesOf(s.Plan) {
-		lines := []string{note}
-		if p.Format != Markdown {
-			lines = folded(note)
-		}
-		for _, text := range lines {
-			p.sentence(text)
-		}
+		p.say("", note)
 	}
-	for _, c := range s.Plan.Changes {
-		if c.State == plan.Manual && c.Differs() {
-			p.sentence(c.About(c.Reason).Error())
-		}
+	for _, why := range reasonsOf(s.Plan, func(c *plan.Change) bool { return c.State == plan.Manual && c.Differs() }) {
+		p.prose("", why.Message)
 	}
 	if len(s.Plan.Dropped) > 0 {
 		p.say("", "No longer in the budget, but still in force: "+strings.Join(s.Plan.Dropped, ", "))

@@ -13,7 +13,6 @@ import (
 
 const (
 	sparkWidth = 14
-	nameWidth  = 34
 	timeLayout = "2006-01-02 15:04 MST"
 )
 
@@ -47,7 +46,7 @@ func (p *Printer) usageTables(r *review.Review) {
 		for _, row := range slices.Concat(r.Hosts, r.Sorted(resource)) {
 			stat := row.Use[resource]
 			request, p95, peak := figures(row, resource)
-			rows = append(rows, []string{p.short(rowName(row), nameWidth), request, p95, peak, share(stat.Seen, r.Window()), sparkline(stat)})
+			rows = append(rows, []string{rowName(row), request, p95, peak, share(stat.Seen, r.Window()), sparkline(stat)})
 		}
 		p.gap()
 		p.heading(resourceTitles[resource])

@@ -15,7 +15,7 @@ const noRisk = "No workload is known to be at risk."
 func (p *Printer) conclusion(r *review.Review) {
 	if len(r.Nodes) > 0 {
 		p.heading("Requested against used")
-		p.table("", p.narrow("", nodeTable(r)))
+		p.table("", nodeTable(r))
 		p.say("", nodeLegend(r))
 		p.gap()
 	}

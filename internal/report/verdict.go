@@ -3,6 +3,8 @@ package report
 import (
 	"strings"
 
+	"github.com/fatih/color"
+
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 )
 
@@ -16,7 +18,7 @@ type verdictJSON struct {
 
 // Verdict says whether each entry is carried, and how it is not.
 func (p *Printer) Verdict(v *plan.Status) {
-	p.caveats(v.Plan)
+	p.together(func() { p.caveats(v.Plan) })
 	if p.Format == JSON {
 		out := verdictJSON{p.envelope(nil), v.Plan.Source, v.Faulty(), []statusEntryJSON{}, problemOf(v.Plan.Unchecked)}
 		for _, c := range v.Plan.Changes {
@@ -30,13 +32,13 @@ func (p *Printer) Verdict(v *plan.Status) {
 	}
 	for _, c := range v.Plan.Changes {
 		if faults := v.Entries[c.Goal.Name].Faults; len(faults) > 0 {
-			p.section(red("differs")+"  "+line(c.Goal.Name), faults)
+			p.section(p.outScreen.paint(color.FgRed, "differs")+"  "+line(c.Goal.Name), faults)
 		} else if c.State != plan.Skipped {
 			var values []string
 			for _, row := range c.Rows() {
 				values = append(values, row.Label+" "+row.Wanted.String())
 			}
-			p.printf("%s       %s: %s\n", green("ok"), line(c.Goal.Name), line(strings.Join(values, ", ")))
+			p.printf("%s       %s: %s\n", p.outScreen.paint(color.FgGreen, "ok"), line(c.Goal.Name), line(strings.Join(values, ", ")))
 		}
 	}
 	p.asides(v.Plan)

@@ -75,7 +75,6 @@ func listedOf(l *inventory.List) []listedJSON {
 	return all
 }
 
-// workloads never shortens a name, as it is there to be copied into a budget.
 func (p *Printer) workloads(l *inventory.List) {
 	if len(l.Workloads) == 0 {
 		return

@@ -36,14 +36,16 @@ var weights = map[Order]func(usage.Row, usage.Resource) float64{
 	"name": func(usage.Row, usage.Resource) float64 { return 0 },
 }
 
-// Orders lists them all, for a message.
-func Orders() string {
-	var all []string
+// OrderNames lists them all.
+func OrderNames() (all []string) {
 	for _, order := range slices.Sorted(maps.Keys(weights)) {
 		all = append(all, string(order))
 	}
-	return "one of: " + strings.Join(all, ", ")
+	return all
 }
+
+// Orders lists them for a message.
+func Orders() string { return "one of: " + strings.Join(OrderNames(), ", ") }
 
 func (o Order) String() string { return string(o) }
 
