@@ -232,7 +232,7 @@ func TestTraefikOfK3sOwnManifestsKeepsItsBudgetThroughUpgrades(t *testing.T) {
 	// Only the newest of them has a failurePolicy that never uninstalls.
 	s.run(0, "apply")
 	s.ran(1)
-	// The way back that docs/helm.md gives for a host without the program.
+	// The way back that docs/troubleshooting.md gives for a host without the program.
 	_, err := s.TryKubectl("apiVersion: helm.cattle.io/v1\nkind: HelmChart\nmetadata: {name: traefik, namespace: kube-system}", "apply", "--server-side", "--field-manager=k3s-budget", "-f", "-")
 	must(t, err)
 	s.ran(1)
