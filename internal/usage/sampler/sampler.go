@@ -84,6 +84,9 @@ func (n *node) read(ctx context.Context, api *kube.Client, kills usage.Kills) ([
 		kills.AddPod(pod)
 		return usage.KeyOf(&fit.Pod{Pod: pod}), true
 	})
+	if err == nil && s.Node.CPU.UsageCoreNanoSeconds > 0 && s.Node.Memory.WorkingSetBytes == 0 {
+		err = usage.NoMemory(n.name)
+	}
 	return points, err
 }
 
