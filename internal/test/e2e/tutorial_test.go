@@ -14,11 +14,12 @@ func TestTheTutorialsCommandsPrintWhatItShows(t *testing.T) {
 	s := newServer(t)
 	s.budget(readText(t, "../../../packaging/budget.yaml"))
 	s.remember(25*time.Hour, quietNode)
+	kubelet := s.kubeletStats()
 
 	steps := regexp.MustCompile("(?m)^\\$ sudo k3s-budget (.+)\n((?:[^$`].*\n)+)").FindAllStringSubmatch(readText(t, "../../../docs/tutorial.md"), -1)
 	equal(t, "the number of commands with output", len(steps), 6)
 	for _, step := range steps {
-		out := s.run(0, strings.Fields(step[1])...).text()
+		out := s.run(0, append(strings.Fields(step[1]), kubelet.flag)...).text()
 		t.Logf("%s\n%s", step[1], out)
 		for line := range strings.Lines(step[2]) {
 			for part := range strings.SplitSeq(line, "...") {
