@@ -78,7 +78,7 @@ func (t *turn) logDiff(ctx context.Context, wanted *budget.Budget, snap *record.
 		}
 	}
 	for _, name := range pl.Dropped {
-		t.journal.problem(slog.LevelInfo, name, hint.With(errors.New("no longer in the budget, but still held"), "sudo k3s-budget revert "+name))
+		t.journal.problem(slog.LevelInfo, name, hint.With(errors.New("no longer in the budget, but still applied"), "sudo k3s-budget revert "+name))
 	}
 	return err
 }

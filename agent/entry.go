@@ -47,7 +47,7 @@ func (t *turn) hold(ctx context.Context) error {
 			if options.Holdback != nil && step.Change.Due() {
 				t.within(delay)
 			}
-			return t.settle(step)
+			return t.conclude(step)
 		}
 	}
 	return errAgain
@@ -62,8 +62,8 @@ func (t *turn) tell(ctx context.Context, step *engine.Step) {
 	}
 }
 
-// settle logs how an entry stands once there is nothing more to write, and says when to look again.
-func (t *turn) settle(step *engine.Step) error {
+// conclude logs an entry's state once there is nothing more to write, and says when to look again.
+func (t *turn) conclude(step *engine.Step) error {
 	c, name, item := step.Change, t.task.entry, step.Item
 	if c.State != plan.Unknown {
 		var watch []kube.Ref

@@ -34,7 +34,7 @@ func (f *fight) delay() time.Duration {
 func (f *fight) wait(now time.Time) (time.Duration, error) {
 	if left := f.last.Add(f.delay()).Sub(now); left > 0 {
 		return left, hint.With(errors.New("something keeps undoing the budget, so repairs are slowing down"),
-			"find the writer with kubectl get -o yaml --show-managed-fields, and stop it or revert this entry")
+			"find what changes it with kubectl get -o yaml --show-managed-fields, and stop it or revert this entry")
 	}
 	return 0, nil
 }

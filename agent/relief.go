@@ -40,7 +40,7 @@ func (t *turn) relieve(ctx context.Context) error {
 		return nil
 	}
 	for _, name := range result.Spared {
-		t.journal.problem(slog.LevelWarn, "", hint.With(fmt.Errorf("no longer relieving %s, as its relieved pods are being replaced", name), "pass --exclude for it next time"))
+		t.journal.problem(slog.LevelWarn, "", hint.With(fmt.Errorf("relief now skips %s, as its pods were replaced after their requests were lowered", name), "pass --exclude for it next time"))
 	}
 	verb := "relieved"
 	if result.Ending {

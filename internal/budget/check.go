@@ -110,10 +110,10 @@ func (e *Entry) checkValue(k kind, f Field) error {
 func (e *Entry) checkWithOthers(f Field, hasContainers bool) error {
 	section, name := f.Key.Resource()
 	if section != "" && f.Container == "" && hasContainers {
-		return refuse(section+" cannot stand beside containers", "move it under the name of its container")
+		return refuse(section+" cannot be used together with containers", "move it under the name of its container")
 	}
 	if _, scaled := e.Values[Field{Key: MaxReplicas}]; scaled && f.Key == Replicas {
-		return refuse("replicas cannot stand beside maxReplicas, as the autoscaler sets it", "remove replicas")
+		return refuse("replicas cannot be used together with maxReplicas, as the autoscaler sets it", "remove replicas")
 	}
 	request, limit := e.Values[f], e.Values[Field{f.Container, Key("limits." + name)}]
 	if section == "requests" && !limit.None() && request.quantity.Cmp(limit.quantity) > 0 {
@@ -124,7 +124,7 @@ func (e *Entry) checkWithOthers(f Field, hasContainers bool) error {
 
 func checkRollout(r Rollout) error {
 	if r != Surge && r != Stock {
-		return refuse(show(string(r))+" is not a way to roll out", suggest(string(r), []string{string(Surge), string(Stock)}))
+		return refuse(show(string(r))+" is not a valid value for rollout", suggest(string(r), []string{string(Surge), string(Stock)}))
 	}
 	return nil
 }
@@ -133,7 +133,7 @@ var valuesPath = regexp.MustCompile(`^[\w-]+(\.[\w-]+)*$`)
 
 func checkValuesPath(path string) error {
 	if !valuesPath.MatchString(path) {
-		return refuse(show(path)+" is not a key of a chart's values", "write the keys down to the one that holds requests, such as controller.resources")
+		return refuse(show(path)+" is not a key of a chart's values", "write the path of the key that holds requests, such as controller.resources")
 	}
 	return nil
 }

@@ -84,7 +84,7 @@ func TestStoredEntriesAreHeldToTheRulesOfTheFile(t *testing.T) {
 		{CoreDNS, "surge", `"replicas": "none"`, "coredns: replicas: none is not a number"},
 		{CoreDNS, "surge", `"a:replicas": "1"`, "coredns: a:replicas: this key does not apply"},
 		{CoreDNS, "surge", `"a\n:limits.cpu": "1"`, `coredns: "a\n" cannot be`},
-		{CoreDNS, "surge", `"a:limits.cpu": "1", "limits.cpu": "1"`, "coredns: limits.cpu: limits cannot stand beside"},
+		{CoreDNS, "surge", `"a:limits.cpu": "1", "limits.cpu": "1"`, "coredns: limits.cpu: limits cannot be used together with"},
 	} {
 		_, err := load(c.name, fmt.Sprintf(`{"rollout": %q, "values": {%s}}`, c.rollout, c.values))
 		wantRefusal(t, err, c.want, "")

@@ -53,7 +53,7 @@ func (b *Budget) readEntry(it item, k kind) error {
 		return it.refuse("rollout does not apply with via: pods, which restarts nothing", "remove it")
 	}
 	if e.Via == ViaPods && len(e.Patches) > 0 {
-		return it.refuse("patches cannot stand beside via: pods, which writes no manifest", "remove one of the two")
+		return it.refuse("patches cannot be used together with via: pods, which writes no manifest", "remove one of the two")
 	}
 	if len(e.Values) == 0 && e.Rollout == "" && len(e.Patches) == 0 {
 		return nil
@@ -105,7 +105,7 @@ func (e *Entry) readContainers(section item, k kind) error {
 // readSection reads a cpu and a memory.
 func (e *Entry) readSection(section item, container string) error {
 	if strings.EqualFold(section.node.Value, "none") {
-		return section.refuse("none stands for one value, not a whole section",
+		return section.refuse("none removes one value, not a whole section",
 			"write "+section.name+": {cpu: none, memory: none}")
 	}
 	items, err := section.items("cpu: 50m", strings.ToLower)
@@ -157,7 +157,7 @@ func (e *Entry) readVia(it item) error {
 	case ViaPods:
 		e.Via = via
 	default:
-		return it.refuse(show(text)+" is not a way to budget", suggest(text, []string{string(ViaOwner), string(ViaPods)}))
+		return it.refuse(show(text)+" is not a valid value for via", suggest(text, []string{string(ViaOwner), string(ViaPods)}))
 	}
 	return nil
 }

@@ -55,7 +55,7 @@ func TestBadPatchIsRefusedWithItsLine(t *testing.T) {
 		"    - target: {knd: Service}":                "b.yaml:4: addons.coredns.patches[0].target.knd: unknown key",
 		"    - target: {name: '('}":                   `b.yaml:4: addons.coredns.patches[0].target.name: "(" is not valid`,
 		"    - target: {labelSelector: '=='}":         `b.yaml:4: addons.coredns.patches[0].target.labelSelector: "==" is not valid`,
-		target + "      patch: {a: b}\n    via: pods": "b.yaml:2: addons.coredns: patches cannot stand beside via: pods",
+		target + "      patch: {a: b}\n    via: pods": "b.yaml:2: addons.coredns: patches cannot be used together with via: pods",
 		"  traefik:\n    patches: []":                 "b.yaml:5: addons.traefik.patches: ",
 	} {
 		if _, err := read(patchesHead + text); err == nil || !strings.HasPrefix(err.Error(), want) {

@@ -99,7 +99,7 @@ func parseMemory(text string) (Value, error) {
 		if n, _ := strconv.ParseFloat(number, 64); unit == "" && n <= 4 {
 			likely = number + "Gi"
 		}
-		return Value{}, refuse(fmt.Sprintf("%s means %s bytes, and the least is 1M", text, decimal(q)), write(likely))
+		return Value{}, refuse(fmt.Sprintf("%s means %s bytes, and the minimum is 1M", text, decimal(q)), write(likely))
 	}
 	return Of(q), nil
 }

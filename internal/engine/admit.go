@@ -41,7 +41,7 @@ func (e *Engine) admit(ctx context.Context, c *plan.Change) error {
 	asking.Wait()
 	switch {
 	case errors.Is(refusal, workload.ErrMayNotCreate):
-		c.Warnings = append(c.Warnings, fmt.Errorf("%w, so the check goes by the pod template, and not by what admission would make of it", refusal))
+		c.Warnings = append(c.Warnings, fmt.Errorf("%w, so the check uses the pod template, without any changes that admission would make", refusal))
 		return nil
 	case refusal == nil:
 		c.Planned, c.Admitted = c.Planned.Running(pod), true
@@ -81,7 +81,7 @@ func rewritten(c *plan.Change, pod *corev1.Pod) error {
 		case budgeted[field].None():
 			c.Warnings = append(c.Warnings, fmt.Errorf("with no %s, its pods get %s from a LimitRange or an admission policy", field.Key, got[field]))
 		default:
-			return hint.With(fmt.Errorf("admission changes %s of its new pods from %s to %s, so the budget cannot be held", field, budgeted[field], got[field]),
+			return hint.With(fmt.Errorf("admission changes %s of its new pods from %s to %s, so the budget cannot take effect", field, budgeted[field], got[field]),
 				"a VerticalPodAutoscaler or a mutating policy sets it: set the value there, or take it out of the budget")
 		}
 	}

@@ -113,7 +113,7 @@ func refuse(p *plan.Plan, request Request, run Run) error {
 		case c.Eviction() != nil && !run.AllowEviction:
 			return c.About(c.Reason)
 		case len(c.Edits) > 0 && c.Writable() && !run.OverwriteEdits:
-			return hint.With(c.About(editsLost(c.Edits)), "pass --overwrite-edits to lose them, or "+cmp.Or(c.KeepEdits, "undo the edits"))
+			return hint.With(c.About(editsLost(c.Edits)), "pass --overwrite-edits to discard them, or "+cmp.Or(c.KeepEdits, "undo the edits"))
 		}
 	}
 	return nil

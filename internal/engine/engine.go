@@ -79,7 +79,7 @@ func open(ctx context.Context, options Options, m *memory) (*Engine, error) {
 	case host.EtcdOnly:
 		return nil, refuseEtcdOnly(ctx, host, options)
 	case remote && kube.Unrelated(source, credentials(host, options)):
-		e.Warnings = append(e.Warnings, fmt.Errorf("%s is not for this host's k3s, so the files here are left out", kubeconfig))
+		e.Warnings = append(e.Warnings, fmt.Errorf("%s is not for this host's k3s, so this host's manifests are ignored", kubeconfig))
 	default:
 		e.Host, e.StateDir = host, state.Under(options.Root)
 		if kubeconfig == "" {

@@ -93,7 +93,7 @@ func forecast(ctx context.Context, p *plan.Plan, now *fit.Cluster) (stepped []*p
 	}
 	reserveLast(p)
 	if most, open := p.Forecast.Headroom(); open && most < hookRoom {
-		p.Warnings = append(p.Warnings, hint.With(fmt.Errorf("the roomiest node will have %s of CPU left, and an install's hook Job often requests %s", units.CPU(most), units.CPU(hookRoom)),
+		p.Warnings = append(p.Warnings, hint.With(fmt.Errorf("no node will have more than %s of CPU left, and a Helm install's hook Job often requests %s", units.CPU(most), units.CPU(hookRoom)),
 			"lower more requests; k3s-budget status lists the largest"))
 	}
 	return stepped, nil

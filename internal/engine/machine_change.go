@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	awaitRoom = "terminating pods to give up their room"
+	awaitRoom = "terminating pods to release their requests"
 	// grace is how long a workload that was broken already gets to recover before it counts as no worse.
 	grace = 15 * time.Second
 	// refusalGrace lets a controller's complaint about an earlier template pass.
@@ -45,9 +45,9 @@ func makeRoom(item record.Item, seen Observation) (record.Item, Effect) {
 	case room.Freeing && !late && seen.WriteError == nil:
 		return item, Effect{Kind: Wait, Waiting: awaitRoom}
 	case short == nil && !late:
-		return item, Effect{Kind: LowerPods, Waiting: "the old pods to give up their room"}
+		return item, Effect{Kind: LowerPods, Waiting: "the old pods to release their requests"}
 	case short == nil:
-		short = errors.New("the old pods did not give up their room in time")
+		short = errors.New("the old pods did not release their requests in time")
 	}
 	// A rollback goes ahead regardless: an addon left broken costs more than a pod that moves.
 	if rollback || change.AllowEviction && (room.Short == nil || room.Eviction) {
@@ -119,7 +119,7 @@ func followPods(item record.Item, seen Observation) (record.Item, Effect) {
 		return fail(item, seen, errors.New("the API refuses to create its pods: "+seen.Refused))
 	case seen.Handover && r.Unschedulable != "" && !r.Terminating:
 		item, effect := succeed(item, seen)
-		effect.Problem = errors.New("the new pod cannot start beside the old one, so handing back at once, with a short gap: " + r.Unschedulable)
+		effect.Problem = errors.New("the new pod cannot start beside the old one, so k3s's own manifest is restored now, with a short outage: " + r.Unschedulable)
 		return item, effect
 	case seen.Stalled >= change.Timeout():
 		var cause error

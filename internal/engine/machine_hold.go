@@ -56,7 +56,7 @@ func heldBack(item record.Item, seen Observation) error {
 	case seen.Actor == Operator:
 		return nil
 	case seen.Paused:
-		return hint.With(fmt.Errorf("paused until %s, so the drift stands", item.PausedUntil.Local().Format(time.DateTime)), "k3s-budget resume ends the pause")
+		return hint.With(fmt.Errorf("paused until %s, so the drift is not repaired", item.PausedUntil.Local().Format(time.DateTime)), "k3s-budget resume ends the pause")
 	case len(seen.Edits) > 0 && !item.Applied.Reverted:
 		return hint.With(fmt.Errorf("not repairing, as %w", editsLost(seen.Edits)), "undo the edits, or run k3s-budget apply --overwrite-edits")
 	}

@@ -28,7 +28,7 @@ func statusOf(item record.Item, seen Observation) plan.EntryStatus {
 	switch {
 	case change != nil && (change.Direction != record.Repair && change.Stage != record.Storing || len(faults) > 0):
 		if state = plan.StateChanging; len(faults) == 0 {
-			faults = []string{"the " + string(change.Direction) + " has yet to be finished, by the agent or the next apply"}
+			faults = []string{"the " + string(change.Direction) + " is not finished; the k3s-budget agent or the next apply finishes it"}
 		}
 	case state == plan.StateRefused && !stopsRepairs(failure):
 	case failure != nil && len(faults) > 0 && (seen.Unrecorded || stopsRepairs(failure) || failure.Result == record.Stopped):
@@ -48,7 +48,7 @@ func routeFaults(seen Observation) (plan.EntryState, []string) {
 	switch {
 	case seen.Route == plan.Manual || len(faults) > 0:
 	case seen.Unrecorded:
-		faults = append(faults, "the budget is not applied, so nothing holds these values")
+		faults = append(faults, "the budget is not applied, so nothing keeps these values in place")
 	case seen.File != "":
 		faults = append(faults, seen.File+" is missing or out of date")
 	case seen.Route == plan.Waiting:

@@ -88,7 +88,7 @@ func writeStore(item record.Item, seen Observation) (record.Item, Effect) {
 
 // notStored gives up on storing. The first time, the route gets to take back what it has written.
 func notStored(item record.Item, seen Observation, why error) (record.Item, Effect) {
-	problem := fmt.Errorf("its values could not be stored, so the agent alone holds it: %w", why)
+	problem := fmt.Errorf("its values could not be stored, so only the k3s-budget agent keeps it applied: %w", why)
 	if item.Heading().Reverted {
 		problem = hint.With(fmt.Errorf("the workload is reverted, but the budget could not be taken out of its chart's values: %w", why), "apply and revert it again once that is fixed")
 	}

@@ -154,7 +154,7 @@ func (s Observation) writable() bool {
 func (s Observation) unwritten() string {
 	switch {
 	case s.Route == plan.Unknown:
-		return "the API to answer for it"
+		return "the API server to answer"
 	case !s.writable():
 		return "a server that can make the change"
 	case s.Route == plan.Waiting:

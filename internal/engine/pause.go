@@ -19,7 +19,7 @@ func (e *Engine) Pause(ctx context.Context, typed []string, until time.Time) (na
 			return err
 		}
 		if len(chosen) == 0 && !until.IsZero() {
-			return hint.With(errors.New("nothing is applied, so there is nothing to pause"), "until the first apply, the agent changes nothing")
+			return hint.With(errors.New("nothing is applied, so there is nothing to pause"), "until the first apply, the k3s-budget agent changes nothing")
 		}
 		names = nil
 		for _, name := range chosen {

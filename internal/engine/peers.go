@@ -77,7 +77,7 @@ func refuseSecondNames(goals []*found, snap *record.Snapshot) {
 		for _, name := range []string{at.String(), at.Namespace + "/" + at.Name, at.Name} {
 			recorded, _ := budget.AddressOf(name)
 			if origin := snap.Items[name].Origin; origin != nil && name != f.Name && origin.Kind == at.Kind && recorded.Same(at) {
-				f.refusal = hint.With(fmt.Errorf("%s is already budgeted as %s", f.Live.Ref(), name), "keep that name alone, or run k3s-budget revert "+name+" first")
+				f.refusal = hint.With(fmt.Errorf("%s is already budgeted as %s", f.Live.Ref(), name), "use only that name, or run k3s-budget revert "+name+" first")
 			}
 		}
 	}

@@ -32,7 +32,7 @@ func withdraws(c *plan.Change) bool { return c.Next != nil && c.Next.Purpose == 
 func overReserved(short *fit.Shortfall, advice string) error {
 	lack, after := units.Lack(short.Missing.CPU, short.Missing.Memory), short.Reserve.After
 	if short.Reserve.Written {
-		return hint.With(fmt.Errorf("the reservation's drop-in is taken away until it fits, as the pods of %s request %s more than it would leave", short.Node, lack),
+		return hint.With(fmt.Errorf("the reservation's kubelet config file is removed until it fits, as the pods of %s request %s more than it would leave", short.Node, lack),
 			"to keep it, "+advice)
 	}
 	return hint.With(fmt.Errorf("%s would have %s and %s left for pods, which is %s too little for those that it runs, with room to roll an addon",

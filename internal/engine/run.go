@@ -24,7 +24,7 @@ const (
 	// slowestRetry is the longest pause between tries of a write that keeps losing, or that the API keeps failing.
 	slowestRetry = 2 * time.Second
 
-	resumeHint = "the change is recorded: the agent or the next run finishes it, or rolls it back"
+	resumeHint = "the change is recorded: the k3s-budget agent or the next run finishes it, or rolls it back"
 )
 
 // change records a target first, and then works toward it.
@@ -178,9 +178,9 @@ func conclude(step *Step, target *budget.Entry, wait bool) (plan.Result, error) 
 	case c == nil || item.Change != nil && item.Change.Direction == record.Rollback:
 		return "", nil
 	case item.Failure != nil && item.Failure.Result == record.RolledBack:
-		return plan.ResultFailed, hint.With(item.Failure, "the previous state is back in force: fix the problem above and run the command again")
+		return plan.ResultFailed, hint.With(item.Failure, "the previous state is restored: fix the problem above and run the command again")
 	case item.Failure != nil:
-		return plan.ResultFailed, hint.With(item.Failure, "fix the problem above; k3s-budget verify shows how things stand")
+		return plan.ResultFailed, hint.With(item.Failure, "fix the problem above; k3s-budget verify shows the current state")
 	case !item.Heading().Entry.Equal(target):
 		return plan.ResultFailed, hint.With(errors.New("another command has changed it meanwhile"), "see k3s-budget diff")
 	case item.Change != nil && !wait && !step.Moved() && item.Change.Stage != record.Room && !c.Handover && len(c.Files) == 0:
@@ -214,7 +214,7 @@ func (e *Engine) tellOfLowered(ctx context.Context, step *Step, failure error) e
 	if len(all) == 0 {
 		return failure
 	}
-	return hint.With(failure, "the workload has its earlier values again, but other pods have taken its room, so "+strings.Join(all, "; ")+". The agent raises it when there is room")
+	return hint.With(failure, "the workload has its earlier values again, but other pods have taken its room, so "+strings.Join(all, "; ")+". The k3s-budget agent raises it when there is room")
 }
 
 // warnOfRest says what a change that has ended leaves undone.
@@ -222,7 +222,7 @@ func warnOfRest(step *Step, result plan.Result, run Run) {
 	warn := func(text, advice string) { run.Warn(step.Change.About(hint.With(errors.New(text), advice))) }
 	r := step.Rollout
 	if result == plan.ResultValuesUnknown {
-		warn("its owner's values are unknown, as the record was lost, so it may still have the budget's",
+		warn("its original values are unknown, as k3s-budget's record of them was lost, so it may still have the budget's",
 			"apply its manifest or chart again; a server that still has the old record in its cache restores them by itself")
 	}
 	if c := step.Change; c.InPlace && c.State == plan.RestartNeeded {

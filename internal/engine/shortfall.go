@@ -55,9 +55,9 @@ func causeOf(short *fit.Shortfall) (cause, advice string) {
 	const fewer = "add a node, or run fewer replicas"
 	switch c := short.Conflict; {
 	case c.Cause == fit.Volume:
-		return fmt.Sprintf("its volume claim keeps it on %s, which does not take it", c.Subject), "check that node's labels"
+		return fmt.Sprintf("its volume claim keeps it on %s, where it cannot be scheduled", c.Subject), "check that node's labels"
 	case short.Node == "":
-		return "no node takes it", "check the nodes' taints, cordons and labels"
+		return "no node can schedule it", "check the nodes' taints, cordons and labels"
 	case c.Cause == fit.Resource:
 		return fmt.Sprintf("%s is short of %s %s", short.Node, c.Quantity(), c.Subject), "free some " + c.Subject + " there"
 	case c.Cause == fit.HostPort:
@@ -69,14 +69,14 @@ func causeOf(short *fit.Shortfall) (cause, advice string) {
 	case c.Cause == fit.Spread:
 		return fmt.Sprintf("its spread constraint by %s allows no more pods on %s", c.Subject, short.Node), "run fewer replicas"
 	case c.Cause == fit.NoTopology:
-		return fmt.Sprintf("%s lacks the label %s, which its affinity or spread constraint goes by", short.Node, c.Subject), "label the node"
+		return fmt.Sprintf("%s lacks the label %s, which its affinity or spread constraint uses", short.Node, c.Subject), "label the node"
 	}
 	cause = fmt.Sprintf("%s is short of %s", short.Node, units.Lack(short.Missing.CPU, short.Missing.Memory))
 	if short.Missing == (fit.Amount{}) {
 		return cause, "remove a pod there, or raise the kubelet's max-pods"
 	}
 	if short.Relieved {
-		cause += " with relieved pods at their own requests"
+		cause += " once relief ends and pods get their requests back"
 	}
 	if short.Obstacle != nil {
 		cause += ", and the old pod cannot make room: " + short.Obstacle.Error()

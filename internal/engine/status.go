@@ -117,9 +117,9 @@ func (e *Engine) Unattended() error {
 	}
 	switch mode, running := e.Agent(); {
 	case !running:
-		return hint.With(errors.New("no agent is running on this server, so the budgeted addons will miss k3s upgrades"), "start it: systemctl enable --now k3s-budget")
+		return hint.With(errors.New("no k3s-budget agent is running on this server, so the budgeted addons will miss k3s upgrades"), "start it: systemctl enable --now k3s-budget")
 	case mode == state.DryRun:
-		return hint.With(errors.New("the agent runs with --dry-run, so the budgeted addons will miss k3s upgrades"), "remove the flag and restart it")
+		return hint.With(errors.New("the k3s-budget agent runs with --dry-run, so the budgeted addons will miss k3s upgrades"), "remove the flag and restart it")
 	}
 	return nil
 }

@@ -20,10 +20,10 @@ import (
 // returns the entries that stay applied by other routes.
 func (e *Engine) Withdraw(ctx context.Context, run Run) (outcome *plan.Outcome, staying []string, err error) {
 	if e.Host == nil {
-		return nil, nil, errors.New("this machine is no k3s server, so it has nothing to withdraw")
+		return nil, nil, errors.New("this machine is not a k3s server, so it has nothing to withdraw")
 	}
 	if _, running := e.Agent(); running {
-		return nil, nil, hint.With(errors.New("the agent would put the files back"), "stop it first: systemctl stop k3s-budget")
+		return nil, nil, hint.With(errors.New("the k3s-budget agent would put the files back"), "stop it first: systemctl stop k3s-budget")
 	}
 	snap, err := e.Store.Load(ctx)
 	if kube.Unanswered(err) {
@@ -75,7 +75,7 @@ func (e *Engine) sortOut(snap *record.Snapshot) (inCluster remains, staying []st
 
 func (e *Engine) withdraw(ctx context.Context, snap *record.Snapshot, inCluster remains, run Run) (*plan.Outcome, error) {
 	if snap.Relief.On() {
-		run.Warn(hint.With(errors.New("relief is on, and with no agent nothing will end it"), "the lowered pods get their requests back when they are replaced"))
+		run.Warn(hint.With(errors.New("relief is on, and with no k3s-budget agent nothing will end it"), "the lowered pods get their requests back when they are replaced"))
 	}
 	copies := e.copies()
 	request := Request{Revert: true, Names: slices.Concat(copies, inCluster.names)}
@@ -97,18 +97,18 @@ func (e *Engine) withdraw(ctx context.Context, snap *record.Snapshot, inCluster 
 		}
 		// Handed back all at once, the addons would not make room for each other.
 		if outcome != nil && outcome.Plan.Forecast != nil && outcome.Plan.Forecast.Tight && !run.AllowEviction {
-			return outcome, fmt.Errorf("%w, and the node is too full to hand the addons back at once", silence)
+			return outcome, fmt.Errorf("%w, and the node is too full to revert all the addons at once", silence)
 		}
 		e.API, e.Away = nil, silence
 	}
 	if len(inCluster.names) > 0 {
-		run.Warn(hint.With(fmt.Errorf("the cluster may still hold the budget of %s, with no agent to watch over it: %w", strings.Join(inCluster.names, ", "), e.Away),
+		run.Warn(hint.With(fmt.Errorf("the cluster may still hold the budget of %s, with no k3s-budget agent to maintain it: %w", strings.Join(inCluster.names, ", "), e.Away),
 			"once k3s is up, run: "+strings.Join(inCluster.commands, "; ")))
 	}
 	if request.Names = copies; len(copies) == 0 {
 		return nil, nil
 	}
-	run.Warn(hint.With(fmt.Errorf("removing the files without waiting for k3s: %w", e.Away), "k3s applies its stock files at its next poll or start"))
+	run.Warn(hint.With(fmt.Errorf("removing the files without waiting for k3s: %w", e.Away), "k3s applies its own manifests within 15 s, or at its next start"))
 	e.Offline = true
 	e.use(nil, e.Away)
 	return e.Apply(ctx, request, run)

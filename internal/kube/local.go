@@ -56,7 +56,7 @@ func (l Local) readShared(noAdmin error) (*clientcmdapi.Config, error) {
 		}
 	}
 	if ca = bytes.TrimSpace(ca); err != nil || len(ca) == 0 {
-		return nil, fmt.Errorf("%w, and no readable %s to tell this host's cluster by", noAdmin, l.CA)
+		return nil, fmt.Errorf("%w, and no readable %s to identify this host's cluster", noAdmin, l.CA)
 	}
 	// k3s names its own context "default". Any other may have a user with fewer rights.
 	for _, name := range append([]string{"default"}, slices.Sorted(maps.Keys(file.Contexts))...) {

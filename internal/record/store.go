@@ -84,9 +84,6 @@ func (s *Store) Last(ctx context.Context) (*Snapshot, error) {
 	return s.Load(ctx)
 }
 
-// Cached is Last without the reading: it is nil until the record has been read.
-func (s *Store) Cached() *Snapshot { return s.last.Load() }
-
 // Load reads the record and writes nothing.
 func (s *Store) Load(ctx context.Context) (*Snapshot, error) {
 	s.mutex.Lock()
@@ -139,7 +136,7 @@ func (s *Store) read(ctx context.Context, file disk.File, unread error, earlier 
 	if errors.Is(unread, ErrNewer) {
 		return nil, fmt.Errorf("%s: %w", file.Path, unread)
 	} else if unread != nil {
-		snap.Warnings = append(snap.Warnings, hint.With(fmt.Errorf("ignoring the cache %s: %w", file.Path, unread), "the agent or the next apply writes it again"))
+		snap.Warnings = append(snap.Warnings, hint.With(fmt.Errorf("ignoring the cache %s: %w", file.Path, unread), "the k3s-budget agent or the next apply writes it again"))
 	}
 	sources := Sources{NewID: rand.Text()}
 	if s.Files != nil {
@@ -186,7 +183,7 @@ func (snap *Snapshot) readCluster(ctx context.Context, api *kube.Client, sources
 	if sources.Cluster = &stored; err != nil {
 		sources.Damaged, snap.damaged = true, &text
 		snap.Warnings = append(snap.Warnings, hint.With(fmt.Errorf("the record in %s is damaged: %w", ConfigMap, err),
-			"the agent or the next apply rebuilds it from the servers' caches and copies, and keeps the old text as "+damagedKey))
+			"the k3s-budget agent or the next apply rebuilds it from the servers' caches and budgeted manifests, and keeps the old text as "+damagedKey))
 	}
 	return nil
 }

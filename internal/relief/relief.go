@@ -115,7 +115,7 @@ func spare(now *fit.Cluster, pod *fit.Pod, terms *record.Relief) error {
 		}
 	}
 	if slices.Contains(terms.Spared, pod.Workload()) {
-		return errors.New("its relieved pods were being replaced")
+		return errors.New("its pods were replaced once lowered")
 	}
 	for i := range now.HPAs {
 		if _, byCPU := workload.Utilization(&now.HPAs[i], corev1.ResourceCPU); byCPU && pod.Under(&now.HPAs[i]) {

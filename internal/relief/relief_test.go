@@ -69,7 +69,7 @@ func TestPlanLowersOnlyWhatIsSafeToLower(t *testing.T) {
 		{owner("apps/v1", "StatefulSet", "share"), "", "", "its HPA scales on CPU utilisation"},
 		{owner("apps/v1", "StatefulSet", "value"), "", "", "100 to 10"},
 		{owner("apps/v1", "StatefulSet", "memory"), "", "", "100 to 10"},
-		{owner("apps/v1", "StatefulSet", "stubborn"), "", "", "its relieved pods were being replaced"},
+		{owner("apps/v1", "StatefulSet", "stubborn"), "", "", "its pods were replaced once lowered"},
 	} {
 		got := ""
 		for _, move := range relief.Plan(&fit.Cluster{Pods: []*fit.Pod{pod(test.metadata, test.spec, test.status)}, HPAs: hpas}, terms) {

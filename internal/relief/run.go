@@ -15,7 +15,7 @@ import (
 )
 
 // ErrUnattended is the warning for relief that nothing is known to end when its time is up.
-var ErrUnattended = hint.With(errors.New("no agent is running here, so nothing will end relief, or lower new pods"), "run k3s-budget relief off when the emergency is over")
+var ErrUnattended = hint.With(errors.New("no k3s-budget agent is running here, so nothing will end relief, or lower new pods"), "run k3s-budget relief off when the emergency is over")
 
 // Runner turns relief on and off in one cluster.
 type Runner struct {

@@ -129,7 +129,7 @@ func (w *Writer) resume(start time.Time) (err error) {
 	if failed := cmp.Or(os.RemoveAll(aside), os.Rename(w.Store.path(start), aside)); failed != nil {
 		return hint.With(err, "remove "+string(w.Store)+" to start the history afresh")
 	}
-	return fmt.Errorf("%w, and is set aside as %s", err, aside)
+	return fmt.Errorf("%w, and is renamed to %s", err, aside)
 }
 
 // Flush writes the present hour, if it has changed.

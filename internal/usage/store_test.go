@@ -172,7 +172,7 @@ func TestDamageCostsOneHourAndIsSetAside(t *testing.T) {
 		t.Errorf("peak %v, warning %v", s.Use(shop)[CPU].Peak, warning)
 	}
 	w = &Writer{Store: w.Store}
-	if err := w.Put(later, cpu(shop, 3)); !strings.Contains(fmt.Sprint(err), "set aside") {
+	if err := w.Put(later, cpu(shop, 3)); !strings.Contains(fmt.Sprint(err), "is renamed to") {
 		t.Errorf("it said %v", err)
 	}
 	must(t, w.Flush())

@@ -27,7 +27,7 @@ func Under(root string) Dir { return Dir(filepath.Join(root, "/var/lib/k3s-budge
 func (d Dir) Path(name string) string { return filepath.Join(string(d), name) }
 
 // ErrHeld marks a lock that did not come free in time.
-var ErrHeld = errors.New("another k3s-budget holds it")
+var ErrHeld = errors.New("another k3s-budget process holds it")
 
 func (d Dir) lock(ctx context.Context, name string, patience time.Duration) (func(), error) {
 	err := os.MkdirAll(string(d), 0o700)
@@ -51,7 +51,7 @@ func (d Dir) lock(ctx context.Context, name string, patience time.Duration) (fun
 func (d Dir) LockRecord(ctx context.Context) (unlock func(), err error) {
 	unlock, err = d.lock(ctx, "write.lock", time.Minute)
 	if errors.Is(err, ErrHeld) {
-		err = hint.With(err, "end the k3s-budget that is stuck, or restart the agent")
+		err = hint.With(err, "end the k3s-budget that is stuck, or restart the k3s-budget service")
 	}
 	return unlock, err
 }
@@ -75,7 +75,7 @@ const (
 func (d Dir) ClaimAgent(ctx context.Context, mode string) (release func(), err error) {
 	release, err = d.lock(ctx, agentLock, 2*time.Second)
 	if errors.Is(err, ErrHeld) {
-		return nil, hint.With(errors.New("an agent is already running on this server"), "see systemctl status k3s-budget")
+		return nil, hint.With(errors.New("a k3s-budget agent is already running on this server"), "see systemctl status k3s-budget")
 	}
 	if err == nil {
 		// The mode is only for display, and a full disk must not keep the agent down.

@@ -43,7 +43,7 @@ func (r Route) Inspect(ctx context.Context, goal plan.Goal) (*plan.Change, error
 		c.Set(plan.Skipped, r.noTraefik())
 	case goal.Previous != nil:
 		c.Set(plan.Skipped, hint.With(errors.New("its workload is gone"),
-			"the agent budgets it again if it comes back; to drop it, run k3s-budget revert "+goal.Name+" and take it out of the budget"))
+			"the k3s-budget agent budgets it again if it comes back; to drop it, run k3s-budget revert "+goal.Name+" and take it out of the budget"))
 	default:
 		c.Refuse(owner.Missing(ctx, r.API, address))
 	}
@@ -51,15 +51,16 @@ func (r Route) Inspect(ctx context.Context, goal plan.Goal) (*plan.Change, error
 }
 
 func (r Route) noTraefik() error {
+	const advice = "if you run your own traefik, move this entry under workloads: as NAMESPACE/NAME; otherwise remove the entry"
 	if r.Host == nil {
-		return errors.New("the cluster has no traefik in kube-system")
+		return hint.With(errors.New("the cluster has no traefik in kube-system"), advice)
 	}
 	if where, disabled := r.Host.Disabled(budget.Traefik); disabled {
-		return errors.New("disabled in " + where)
+		return hint.With(errors.New("disabled in "+where), advice)
 	}
 	skip := filepath.Join(r.Host.Manifests, "traefik.yaml.skip")
 	if _, err := os.Lstat(skip); err == nil {
-		return errors.New("skipped by " + skip)
+		return hint.With(errors.New("disabled by "+skip), advice)
 	}
 	return fmt.Errorf("%w: it has not installed traefik", plan.ErrNotYet)
 }

@@ -104,7 +104,7 @@ func advice(carried addons.Carried) string {
 		lines = append(lines, "review this entry, which keeps the edits, and put it in the budget:", strings.TrimSpace(carried.YAML))
 	}
 	if len(carried.LeftOut) > 0 {
-		lines = append(lines, "# Left out, as they come from the older k3s that your copy was made from:")
+		lines = append(lines, "# Left out, as they come from the older k3s that your manifest was made from:")
 	}
 	for _, path := range carried.LeftOut {
 		lines = append(lines, "#   "+path)

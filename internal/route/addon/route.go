@@ -147,7 +147,7 @@ func (l *look) decide(ctx context.Context) error {
 	if l.entry != nil {
 		l.target, err = l.addon.Copy(l.base, l.entry)
 		if errors.Is(err, addons.ErrPatch) && l.tree.copy.Exists && !l.Goal.Planning && l.entry.Equal(l.Goal.Previous) {
-			l.Set(plan.Rejected, hint.With(fmt.Errorf("%w; the last good copy stays, so the addon misses this upgrade of k3s", err), "adapt the patch to the new "+l.addon.Stock+", and run k3s-budget apply"))
+			l.Set(plan.Rejected, hint.With(fmt.Errorf("%w; the last working manifest stays in use, so the addon misses this upgrade of k3s", err), "adapt the patch to the new "+l.addon.Stock+", and run k3s-budget apply"))
 			return nil
 		} else if err != nil {
 			return err
@@ -176,7 +176,7 @@ func (l *look) converge(ctx context.Context, holder holder) error {
 	case len(l.Files) > 0 && l.outdated() && l.othersTurn() && !holder.older:
 		// That server may be applying its old copy. Were ours applied at the same
 		// time, the Addon could name one file and the objects come from the other.
-		l.WaitFor("server " + l.ack.server + " to apply its copy")
+		l.WaitFor("server " + l.ack.server + " to apply its budgeted manifest")
 	case len(l.Files) > 0:
 		l.Next = l.writeFiles()
 	case l.ack == nil:
@@ -190,7 +190,7 @@ func (l *look) converge(ctx context.Context, holder holder) error {
 	case l.asked():
 		return l.await(ctx, l.active())
 	default:
-		return l.winBack(holder)
+		return l.reapply(holder)
 	}
 	if l.Next == nil {
 		l.tidy()

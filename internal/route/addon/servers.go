@@ -92,12 +92,12 @@ func compareVersions(a, b string) int {
 // for this server's next start, but keeps its time so that k3s does not notice.
 func (l *look) yield(h holder, proven bool) error {
 	behind := hint.With(fmt.Errorf("server %s runs a newer k3s (%s) and has applied its own %s", h.name, h.version, l.addon.Stock),
-		"run k3s-budget and its agent on "+h.name+", or finish upgrading this server")
+		"install and start k3s-budget on "+h.name+", or finish upgrading this server")
 	// A newer server whose own copy carries the budget is at no fault.
 	carried := l.Live != nil && l.Now.Equal(l.Wanted) && l.ack.checksum != disk.Sum(l.base)
 	switch {
 	case l.othersTurn():
-		l.WaitFor("server " + h.name + " to apply its copy")
+		l.WaitFor("server " + h.name + " to apply its budgeted manifest")
 	case l.Goal.Interactive && carried && l.Goal.Entry.Equal(l.Goal.Previous):
 	case l.Goal.Interactive:
 		return behind
@@ -115,17 +115,17 @@ func (l *look) yield(h holder, proven bool) error {
 	return nil
 }
 
-// winBack decides what to do when our files are right but not in force.
-func (l *look) winBack(h holder) error {
+// reapply decides what to do when our files are right but not in force.
+func (l *look) reapply(h holder) error {
 	if !h.other {
 		l.Next = l.askAgain("it had applied something else")
 		return nil
 	}
 	if !l.ack.requested.IsZero() {
-		l.WaitFor("server " + h.name + " to apply its copy")
+		l.WaitFor("server " + h.name + " to apply its budgeted manifest")
 		if !l.othersTurn() {
 			l.Set(plan.NeedsWrite, nil)
-			l.Next = l.askAgain("server " + h.name + " has not answered its own request")
+			l.Next = l.askAgain("server " + h.name + " has not applied its manifest in time")
 		}
 		return nil
 	}
@@ -133,7 +133,7 @@ func (l *look) winBack(h holder) error {
 	switch ours := h.older || l.ack.checksum == disk.Sum(l.base); {
 	case ours && h.senior != "" && !l.Goal.Interactive && l.standing() < patience:
 		// Our copy would only cost one more rollout on the way to the newer one.
-		l.WaitFor("server " + h.senior + ", which runs a newer k3s, to apply its copy")
+		l.WaitFor("server " + h.senior + ", which runs a newer k3s, to apply its budgeted manifest")
 		l.Warnings = append(l.Warnings, rival)
 	case ours || l.Goal.Interactive:
 		l.Set(plan.NeedsWrite, rival)

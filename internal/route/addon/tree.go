@@ -125,7 +125,7 @@ func (t *tree) blocked() error {
 	if len(t.dangling) == 0 {
 		return nil
 	}
-	return hint.With(fmt.Errorf("k3s applies no manifest while a link in its folder leads nowhere: %s", strings.Join(t.dangling, ", ")),
+	return hint.With(fmt.Errorf("k3s applies no manifest while its folder has a broken link: %s", strings.Join(t.dangling, ", ")),
 		"remove the link, or restore what it points to")
 }
 

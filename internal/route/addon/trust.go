@@ -65,7 +65,7 @@ func (l *look) chooseBase(ctx context.Context) (proven bool, err error) {
 func (l *look) flaw() string {
 	t := l.tree
 	if len(l.base) == 0 || bytes.HasPrefix(t.trusted.Data, l.base) {
-		return "is cut short"
+		return "looks truncated"
 	}
 	objects, err := l.decode(l.base)
 	if err != nil {
@@ -80,7 +80,7 @@ func (l *look) flaw() string {
 		}
 	}
 	if missing := needed.Without(objects); len(missing) > 0 {
-		return fmt.Sprintf("may be cut short, as it has no %s", missing[0])
+		return fmt.Sprintf("may be truncated, as it has no %s", missing[0])
 	}
 	return ""
 }
@@ -140,13 +140,13 @@ func (l *look) prove(ctx context.Context, h holder) error {
 	t := l.tree
 	switch {
 	case l.ack == nil:
-		l.WaitFor("the cluster, to confirm that " + t.stock.Path + " is whole")
+		l.WaitFor("the cluster, to confirm that " + t.stock.Path + " is complete")
 	case !t.copy.Exists && t.marker.Exists:
-		return hint.With(fmt.Errorf("%s is missing, and k3s has not applied the present %s", t.copy.Path, t.stock.Path),
+		return hint.With(fmt.Errorf("%s is missing, and k3s has not applied the current %s", t.copy.Path, t.stock.Path),
 			"remove "+t.marker.Path+" and restart k3s")
 	case l.othersTurn() && !h.older:
 		// Two servers that both need a witness must not take the request from each other.
-		l.WaitFor("server " + l.ack.server + " to apply its copy")
+		l.WaitFor("server " + l.ack.server + " to apply its budgeted manifest")
 	case !t.copy.Exists && l.ownRequest():
 		return l.await(ctx, t.stock)
 	case !t.copy.Exists && h.other && (h.older || l.Goal.Interactive):
@@ -158,12 +158,12 @@ func (l *look) prove(ctx context.Context, h holder) error {
 	case !t.copy.Exists && h.other:
 		l.Set(plan.Contested, l.rival(h))
 	case !t.copy.Exists:
-		return hint.With(fmt.Errorf("%w: it has not applied the present %s", plan.ErrNotYet, t.stock.Path),
+		return hint.With(fmt.Errorf("%w: it has not applied the current %s", plan.ErrNotYet, t.stock.Path),
 			"try again in 15 s; if this stays, see kubectl -n kube-system describe addon "+addonName(t.stock.Path)+", or restart k3s")
 	case l.asked() && bytes.Equal(t.asked.Data, l.question()):
 		return l.await(ctx, t.copy)
 	default:
-		l.Next = l.askAgain("its answer confirms that the new " + l.addon.Stock + " is whole")
+		l.Next = l.askAgain("a successful apply confirms that the new " + l.addon.Stock + " is complete")
 		ask := l.Next.Do
 		l.Next.Purpose, l.Next.Do = plan.Follow, func(ctx context.Context) error {
 			return disk.WriteAfter(t.asked.Path, l.question(), time.Now(), func() error { return ask(ctx) })

@@ -25,17 +25,17 @@ import (
 func (l *look) skipIfUnmanaged(ctx context.Context) (bool, error) {
 	t := l.tree
 	where, disabled := l.Host.Disabled(l.addon.Component)
-	theirs := l.overrides()
+	overrides := l.overrides()
 	var why error
 	switch {
 	case disabled && (l.entry != nil || !t.ours() || !t.stock.Exists):
-		why = hint.With(fmt.Errorf("disabled in %s", where), "enable "+l.addon.Component+" there and restart k3s, or drop it from the budget")
-	case len(theirs) > 0 && len(t.skips) == 0 && l.entry != nil:
-		return true, l.overridden(theirs)
-	case len(theirs) > 0 && len(t.skips) > 0:
-		why = l.overridden(theirs)
+		why = hint.With(fmt.Errorf("disabled in %s", where), l.disabledHint())
+	case len(overrides) > 0 && len(t.skips) == 0 && l.entry != nil:
+		return true, l.overridden(overrides)
+	case len(overrides) > 0 && len(t.skips) > 0:
+		why = l.overridden(overrides)
 	case len(t.skips) > 0:
-		why = hint.With(fmt.Errorf("skipped by %s", strings.Join(t.skips, ", ")),
+		why = hint.With(fmt.Errorf("disabled by %s", strings.Join(t.skips, ", ")),
 			"to budget it, remove that file and run: touch "+shellescape.Quote(t.stock.Path))
 	case !t.stock.Exists:
 		if why = l.unstaged(ctx); why == nil {
@@ -51,11 +51,21 @@ func (l *look) skipIfUnmanaged(ctx context.Context) (bool, error) {
 		l.Warnings = append(l.Warnings, fmt.Errorf("its running pods keep their values: %w", why))
 	}
 	if t.ours() && (l.entry == nil || len(t.skips) > 0) {
-		l.Next = &plan.Action{Purpose: plan.Follow, Done: "removed " + t.copy.Path + " and its marker", Do: func(context.Context) error {
+		l.Next = &plan.Action{Purpose: plan.Follow, Done: "removed " + t.copy.Path + " and its .skip file", Do: func(context.Context) error {
 			return l.withdraw(time.Now())
 		}}
 	}
 	return true, nil
+}
+
+// disabledHint allows for the usual reason to disable an addon: to run one's own in its place.
+func (l *look) disabledHint() string {
+	name := "NAMESPACE/NAME"
+	if l.Live != nil {
+		name = l.Live.Namespace + "/" + l.Live.Name
+	}
+	return fmt.Sprintf("if you run your own %s, move this entry under workloads: as %s; otherwise remove the entry, or enable %s there and restart k3s",
+		l.addon.Name, name, l.addon.Component)
 }
 
 // unstaged says why stock is missing. It returns nil for a budget that is
@@ -64,7 +74,7 @@ func (l *look) unstaged(ctx context.Context) error {
 	path := l.tree.stock.Path
 	if _, err := os.Stat(l.Host.Manifests); err != nil && l.Offline && l.entry != nil {
 		l.WaitFor("k3s's first start")
-		l.Warnings = append(l.Warnings, hint.With(fmt.Errorf("k3s has not written %s yet", path), "the agent makes the copy once k3s has started"))
+		l.Warnings = append(l.Warnings, hint.With(fmt.Errorf("k3s has not written %s yet", path), "the k3s-budget agent applies the budget once k3s has started"))
 		return nil
 	}
 	missing := fmt.Errorf("%s is missing", path)
@@ -103,11 +113,11 @@ func (l *look) overrides() []override {
 
 // overridden names someone else's files, and gives the steps that return the
 // addon to stock with no object deleted.
-func (l *look) overridden(theirs []override) error {
+func (l *look) overridden(overrides []override) error {
 	stock := l.declare(l.tree.stock.Data).objects
 	name := addonName(l.addon.Stock)
 	var files, words, extras []string
-	for _, o := range theirs {
+	for _, o := range overrides {
 		files = append(files, o.path)
 		if addonName(o.path) == name {
 			for _, ref := range o.objects.Without(stock) {
@@ -119,9 +129,9 @@ func (l *look) overridden(theirs []override) error {
 	for _, file := range files {
 		words = append(words, shellescape.Quote(file))
 	}
-	steps := []string{"to move over with no object deleted and no edit lost:"}
+	steps := []string{"to switch to the budget with no object deleted and no edit lost:"}
 	var all object.Objects
-	for _, o := range theirs {
+	for _, o := range overrides {
 		all = append(all, o.objects...)
 	}
 	if carried, err := l.addon.Carry(stock, all, l.Goal.Entry, true); err != nil {
@@ -148,6 +158,6 @@ func (l *look) overridden(theirs []override) error {
 		"  mv --backup=numbered -t ~ "+strings.Join(words, " "),
 		fmt.Sprintf(`  kubectl -n kube-system patch addon %s --type=merge -p '{"spec":{"checksum":""}}'`, name),
 		"  touch "+shellescape.Quote(l.tree.stock.Path),
-		"and, once k3s has applied stock (15 s), k3s-budget apply.")
+		"and, once k3s has applied its own manifest (15 s), run k3s-budget apply.")
 	return hint.With(fmt.Errorf("overridden by hand in %s", strings.Join(files, ", ")), strings.Join(steps, "\n"))
 }

@@ -19,7 +19,7 @@ func (l *look) writeFiles() *plan.Action {
 	action := &plan.Action{Done: "wrote " + l.tree.copy.Path}
 	switch {
 	case l.entry == nil:
-		action.Done = "removed " + l.tree.copy.Path + " and its marker"
+		action.Done = "removed " + l.tree.copy.Path + " and its .skip file"
 	case l.outdated():
 		action.Purpose, action.Done = plan.Follow, "rebuilt "+l.tree.copy.Path+" from the new "+l.addon.Stock
 	}

@@ -27,7 +27,7 @@ func fault(said string) error {
 	case has("cluster unreachable"), has("connection refused") && !has("webhook"):
 		return fmt.Errorf("%w: helm could not reach the cluster", kube.ErrFailed)
 	case has("another operation (install/upgrade/rollback) is in progress"), has("release: already exists"):
-		return fmt.Errorf("another helm is at work on the release: %w", kube.ErrStale)
+		return fmt.Errorf("another helm command is running on the release: %w", kube.ErrStale)
 	case has("unknown flag"), has(`for "--dry-run" flag`):
 		why = "it is older than 3.13"
 	case has("specifications of the schema"):

@@ -128,7 +128,7 @@ func (m *Manifest) Differences(other *Manifest, apart []Place) []string {
 	}
 	for _, hook := range m.hooks {
 		if !slices.Contains(other.hooks, hook) {
-			found = append(found, "forget the hook "+hook)
+			found = append(found, "drop the hook "+hook)
 		}
 	}
 	return found

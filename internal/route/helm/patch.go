@@ -70,9 +70,9 @@ func Describe(c *plan.Change, stored bool, why error) {
 	case stored:
 		c.HeldBy, c.Note = plan.ByValues, "in the values of "+c.Owner.String()
 	case why != nil:
-		c.HeldBy, c.Note, c.Store.Obstacle = plan.ByAgent, "held by the agent alone: "+why.Error(), why
+		c.HeldBy, c.Note, c.Store.Obstacle = plan.ByAgent, "kept applied only by the agent: "+why.Error(), why
 	default:
-		c.HeldBy, c.Note = plan.ByAgent, "held by the agent alone, as it is not in the values of "+c.Owner.String()
+		c.HeldBy, c.Note = plan.ByAgent, "kept applied only by the agent, as it is not in the values of "+c.Owner.String()
 	}
 }
 

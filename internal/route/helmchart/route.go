@@ -140,7 +140,7 @@ func (l *look) advance(ctx context.Context, c *plan.Change, own *helm.Entry, w w
 			}
 		}
 		c.Store.Job = l.job.pod
-		c.Store.Next = &plan.Action{Done: "updated " + l.chart.ref().String() + ", to keep the same in its values", Do: func(ctx context.Context) error { return l.send(ctx, w, false) }}
+		c.Store.Next = &plan.Action{Done: "updated " + l.chart.ref().String() + ", to store the change in its values", Do: func(ctx context.Context) error { return l.send(ctx, w, false) }}
 	case !ours || l.job.delivered || c.Goal.Planning:
 	case l.job.failure != nil:
 		c.Store.Failure = l.job.failure

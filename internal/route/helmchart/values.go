@@ -30,7 +30,7 @@ type source struct {
 func (v *values) add(name string, text []byte) {
 	var tree helm.Tree
 	if yaml.Unmarshal(text, &tree) != nil {
-		v.fault = hint.With(fmt.Errorf("the values in %s are not a YAML table", name), "mend them: until then every Helm Job fails")
+		v.fault = hint.With(fmt.Errorf("the values in %s are not a YAML mapping", name), "fix them: until then every Helm Job fails")
 		return
 	}
 	v.addTree(name, tree)

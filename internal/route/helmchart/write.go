@@ -75,7 +75,7 @@ func (l *look) write(goal plan.Goal, add []*helm.Entry) (write, error) {
 	}
 	w.due = w.due || len(set) == 0 && w.spec.ValuesContent != l.chart.ours.ValuesContent
 	if len(add) > 0 && len(l.chart.values.merged) == 0 && l.chart.Spec.ValuesContent != l.chart.ours.ValuesContent {
-		return w, hint.With(fmt.Errorf("the valuesContent of %s sets nothing, so helm would keep our values after a revert", l.chart.ref()), "remove valuesContent, or put a value in it")
+		return w, hint.With(fmt.Errorf("the valuesContent of %s sets nothing, so helm would keep the budget's values after a revert", l.chart.ref()), "remove valuesContent, or put a value in it")
 	}
 	return w, nil
 }
@@ -113,7 +113,7 @@ func (l *look) setting(goal plan.Goal, field budget.Field, key helm.Key, value b
 		return nil, hint.With(fmt.Errorf("%s %w, which would undo a change made here", name, errTaken),
 			fmt.Sprintf("remove it where %s is written, or set it to %s there", l.chart.ref(), value))
 	case depth > 0 && depth < len(path):
-		return nil, hint.With(fmt.Errorf("%s gives %s no table, so helm could not set %s", others.sourceOf(path), path[:depth], name),
+		return nil, hint.With(fmt.Errorf("%s gives %s a value that is not a mapping, so helm could not set %s", others.sourceOf(path), path[:depth], name),
 			fmt.Sprintf("there, write %s: {} or leave the key out", path[depth-1]))
 	case field.Container == "":
 		return new(intstr.FromInt32(value.Int32())), nil

@@ -88,7 +88,7 @@ func (r Route) store(ctx context.Context, c *plan.Change, release *helm.Release)
 	}
 	record.SetUndo(c.Origin, own.Keys)
 	helm.Follow(c, proof.Manifest, own.Budgeted.Has)
-	c.Store.Next = &plan.Action{Done: "upgraded " + release.String() + ", to keep the same in its values", Do: func(ctx context.Context) error {
+	c.Store.Next = &plan.Action{Done: "upgraded " + release.String() + ", to store the change in its values", Do: func(ctx context.Context) error {
 		return release.Upgrade(ctx, r.API, proof.Values)
 	}}
 	return nil
@@ -103,7 +103,7 @@ func (r Route) clearUp(c *plan.Change, release *helm.Release) {
 		return
 	}
 	c.Store.Next = &plan.Action{
-		Done: fmt.Sprintf("removed revision %d of %s, an upgrade of ours that did not finish", latest.Number, release),
+		Done: fmt.Sprintf("removed revision %d of %s, an upgrade by k3s-budget that did not finish", latest.Number, release),
 		Do:   func(ctx context.Context) error { return release.Discard(ctx, r.API) },
 	}
 }

@@ -75,7 +75,7 @@ func (d dropIn) modes() disk.Modes {
 
 // text is the file that carries an entry. The kubelet merges its drop-ins key
 // by key, but a flag discards all that files reserve for its share, so it repeats the rest of theirs.
-func (d dropIn) text(entry *budget.Entry, theirs reservations) ([]byte, error) {
+func (d dropIn) text(entry *budget.Entry, user reservations) ([]byte, error) {
 	text, err := header.Header{Entry: entry}.Text()
 	if err != nil {
 		return nil, err
@@ -86,7 +86,7 @@ func (d dropIn) text(entry *budget.Entry, theirs reservations) ([]byte, error) {
 		return append(text, body...), err
 	}
 	var args []string
-	all := theirs.with(ours)
+	all := user.with(ours)
 	for _, share := range slices.Sorted(maps.Keys(ours)) {
 		var pairs []string
 		for _, name := range slices.Sorted(maps.Keys(all[share])) {

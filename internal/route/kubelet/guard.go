@@ -106,7 +106,7 @@ func tooFull(r *fit.Reserve) string {
 }
 
 func tooFullHint(r *fit.Reserve) string {
-	return "free some room on " + r.Node + ", and the agent puts it back; or reserve less, or run k3s-budget revert reserved"
+	return "free some room on " + r.Node + ", and the k3s-budget agent puts it back; or reserve less, or run k3s-budget revert reserved"
 }
 
 // guard keeps the drop-in off the disk for as long as a restart with it would
@@ -126,14 +126,14 @@ func (l *look) guard(ctx context.Context, room fit.Amount, writes bool) error {
 	switch {
 	case err != nil:
 		return err
-	case pending && now.mustWithdraw(onDisk, written(l.theirs.reservations)):
+	case pending && now.mustWithdraw(onDisk, written(l.user.reservations)):
 		l.withdraw(hint.With(errors.New("a restart of k3s would kill pods: "+tooFull(onDisk)), tooFullHint(onDisk)))
 		return nil
 	case !writes:
 		return nil
 	case !l.Goal.InProgress && l.Goal.Entry.Equal(l.Goal.Previous) && now.lacks(goal) != fit.Amount{}:
 		// A command checks requests against its whole plan instead, which may make the room.
-		return hint.With(errors.New("the drop-in stays away until it fits, so k3s can restart safely: "+tooFull(goal)), tooFullHint(goal))
+		return hint.With(errors.New("the reservation's kubelet config file is removed until it fits, so k3s can restart safely: "+tooFull(goal)), tooFullHint(goal))
 	}
 	return now.refuseUse(goal)
 }

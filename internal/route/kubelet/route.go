@@ -37,7 +37,7 @@ type look struct {
 	// node is nil while the cluster is away.
 	node   *corev1.Node
 	dropIn dropIn
-	theirs *userSettings
+	user   *userSettings
 	// next is what the kubelet would start with now, and target the same at the goal.
 	next, target reservations
 }
@@ -67,12 +67,12 @@ func (l *look) decide(ctx context.Context) (err error) {
 	if l.dropIn, err = readDropIn(l.Host, l.node); err != nil {
 		return err
 	}
-	if l.theirs, err = readUserSettings(l.Host, l.dropIn); err != nil {
+	if l.user, err = readUserSettings(l.Host, l.dropIn); err != nil {
 		return err
 	}
-	theirs, entry := l.theirs, l.Goal.Entry
-	l.compare(theirs.reservations)
-	if why := l.harm(theirs.reservations, l.next); why != nil && entry != nil && !l.Goal.InProgress && l.harm(l.next, theirs.reservations) == nil {
+	user, entry := l.user, l.Goal.Entry
+	l.compare(user.reservations)
+	if why := l.harm(user.reservations, l.next); why != nil && entry != nil && !l.Goal.InProgress && l.harm(l.next, user.reservations) == nil {
 		l.withdraw(why)
 		return nil
 	}
@@ -98,17 +98,17 @@ func (l *look) decide(ctx context.Context) (err error) {
 
 // aim plans the write that reaches the goal, unless the operator's settings stand against that.
 func (l *look) aim() (err error) {
-	if err := cmp.Or(l.harm(l.next, l.target), l.harm(l.theirs.reservations, l.target)); err != nil {
+	if err := cmp.Or(l.harm(l.next, l.target), l.harm(l.user.reservations, l.target)); err != nil {
 		return err
 	}
 	var text []byte
 	if entry := l.Goal.Entry; entry != nil {
 		for _, field := range entry.Values.Fields() {
-			if setting, beaten := l.theirs.beats[field]; beaten {
+			if setting, beaten := l.user.beats[field]; beaten {
 				return hint.With(fmt.Errorf("%s: %s would override it", entry.Place(field), setting), "remove that setting, or take this one out of the budget")
 			}
 		}
-		if text, err = l.dropIn.text(entry, l.theirs.reservations); err != nil {
+		if text, err = l.dropIn.text(entry, l.user.reservations); err != nil {
 			return err
 		}
 	}
@@ -123,16 +123,16 @@ func (l *look) harm(from, to reservations) error {
 	if l.node != nil {
 		capacity = l.node.Status.Capacity.Memory().Value()
 	}
-	return l.theirs.harm(from, to, capacity)
+	return l.user.harm(from, to, capacity)
 }
 
-func (l *look) compare(theirs reservations) {
-	l.next, l.target, l.Now, l.Wanted = theirs, theirs, budget.Values{}, budget.Values{}
+func (l *look) compare(user reservations) {
+	l.next, l.target, l.Now, l.Wanted = user, user, budget.Values{}, budget.Values{}
 	if held := l.dropIn.entry; held != nil {
-		l.next = theirs.with(reservationsOf(held.Values))
+		l.next = user.with(reservationsOf(held.Values))
 	}
 	if l.Goal.Entry != nil {
-		l.target = theirs.with(reservationsOf(l.Goal.Entry.Values))
+		l.target = user.with(reservationsOf(l.Goal.Entry.Values))
 	}
 	for _, field := range fields {
 		if l.Goal.Has(field) || !l.next.value(field).Equal(l.target.value(field)) {

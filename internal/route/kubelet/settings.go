@@ -142,7 +142,7 @@ func (t *userSettings) addFile(path string, later bool) error {
 	var c config
 	var policy policyConfig
 	if err := cmp.Or(yaml.Unmarshal(file.Data, &c), yaml.Unmarshal(file.Data, &policy)); err != nil {
-		return hint.With(fmt.Errorf("%s is not a kubelet configuration: %w", path, err), "mend or remove it: the kubelet cannot start with it either")
+		return hint.With(fmt.Errorf("%s is not a kubelet configuration: %w", path, err), "fix or remove it: the kubelet cannot start with it either")
 	}
 	if t.reservations = t.with(c.reservations()); later {
 		t.outrank(path, func(share string, name corev1.ResourceName) bool { return c.reservations()[share][name] != "" })

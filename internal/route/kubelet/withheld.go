@@ -18,8 +18,8 @@ func WithheldMemory(host *k3s.Host, node *corev1.Node) (bytes int64) {
 		}
 	}
 	if ours, err := readDropIn(host, node); err == nil {
-		if theirs, err := readUserSettings(host, ours); err == nil {
-			bytes += bytesOf(theirs.threshold, node.Status.Capacity.Memory().Value())
+		if user, err := readUserSettings(host, ours); err == nil {
+			bytes += bytesOf(user.threshold, node.Status.Capacity.Memory().Value())
 		}
 	}
 	return bytes

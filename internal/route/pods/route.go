@@ -67,7 +67,7 @@ func (r Route) Inspect(ctx context.Context, goal plan.Goal) (*plan.Change, error
 		l.Next = l.installed.remove(plan.Repair, "")
 	case goal.Live != nil && l.Refuse(l.decide(ctx)) && l.State == plan.Refused:
 		l.HeldBy, l.Note = "", ""
-		l.standAside(ctx)
+		l.removeIfBlocking(ctx)
 	}
 	return l.Change, nil
 }
@@ -86,8 +86,8 @@ func (l *look) gone(ctx context.Context) (*plan.Change, error) {
 	return c, nil
 }
 
-// standAside removes the policy of a refused entry, if new pods would be admitted only without it.
-func (l *look) standAside(ctx context.Context) {
+// removeIfBlocking removes the policy of a refused entry, if new pods would be admitted only without it.
+func (l *look) removeIfBlocking(ctx context.Context) {
 	if l.Goal.Planning || !l.installed.exists() {
 		return
 	}
@@ -207,7 +207,7 @@ func (l *look) blocks(ctx context.Context) error {
 	case refusal == nil:
 		for field, value := range workload.PodValues(&pod.Spec, l.budgeted) {
 			if !value.Equal(l.budgeted[field]) {
-				return hint.With(fmt.Errorf("admission changes %s of its new pods to %s, so the budget cannot be held", field, value), "set the value where that is done")
+				return hint.With(fmt.Errorf("admission changes %s of its new pods to %s, so the budget cannot take effect", field, value), "set the value in the webhook or policy that changes it")
 			}
 		}
 		return nil

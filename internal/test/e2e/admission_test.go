@@ -118,7 +118,7 @@ func TestAPodThatAdmissionWouldRefuseOrRewriteStopsTheChangeBeforeAnyWrite(t *te
 			"JSONPatch{op: 'replace', path: '/spec/containers/0/resources/requests/cpu', value: '250m'}")
 		for _, cpu := range []string{"10m", "100m"} {
 			s.budgetCPU(cpu, web)
-			s.refuses(web, "to 250m, so the budget cannot be held")
+			s.refuses(web, "to 250m, so the budget cannot take effect")
 		}
 	})
 	s.scene("a kubeconfig that may not create pods", func(s *scene) {
@@ -185,7 +185,7 @@ func TestAChangeThatAltersAnotherLimitIsRolledBack(t *testing.T) {
 		s.mutate("limit", "!request.dryRun && object.spec.containers[0].resources.requests.cpu == '10m'",
 			"JSONPatch{op: 'replace', path: '/spec/containers/0/resources/limits/memory', value: '8Mi'}")
 		s.budgetCPU("10m", web)
-		s.run(1, "apply").says("app:limits.memory is 8Mi, not 64Mi", "previous state is back")
+		s.run(1, "apply").says("app:limits.memory is 8Mi, not 64Mi", "previous state is restored")
 		web.awaitPods("100m")
 	})
 }

@@ -72,7 +72,7 @@ func TestAgentLetsEditsStandWhilePausedOrWhenRepairWouldLoseThem(t *testing.T) {
 	agent := s.agent()
 	s.run(0, "pause", metrics, "--for", "1h")
 	s.setCPU(metrics, "500m")
-	agent.awaits("so the drift stands")
+	agent.awaits("so the drift is not repaired")
 	s.AwaitPolls(3)
 	equal(t, "CPU", s.cpu(metrics), "500m")
 	s.run(0, "resume").says("Resumed metrics-server")

@@ -24,7 +24,7 @@ func TestRealManifestsTakeTheBudgetAndGiveItBack(t *testing.T) {
 
 			s.run(2, "diff", "--exit-code").says("CPU -180m", "coredns: 2 pods, with no gap").neverSays("Hand edits")
 			s.run(2, "verify").says("requests.cpu is 100m, not 50m")
-			s.run(0, "apply").says("waiting for k3s to apply", "no agent is running")
+			s.run(0, "apply").says("waiting for k3s to apply", "no k3s-budget agent is running")
 			equal(t, "CPU", s.cpus(), budgetedCPU)
 			equal(t, "objects", s.objects(), objects)
 			s.run(0, "verify")
@@ -111,14 +111,14 @@ func TestPodThatNeverStartsIsRolledBack(t *testing.T) {
 	s.guardDNS()
 	s.forbid("", "pods", "!request.dryRun && object.spec.containers[0].resources.requests.cpu == '60m'", "no pod of 60m")
 	s.budget(cpuBudget(coredns, "60m"))
-	s.run(1, "apply", "--timeout", "8s").says("refuses to create its pods", "no pod of 60m", "previous state is back")
+	s.run(1, "apply", "--timeout", "8s").says("refuses to create its pods", "no pod of 60m", "previous state is restored")
 	equal(t, "CPU", s.cpu(coredns), "50m")
 	equal(t, "tree", s.tree(), tree)
 
 	s.budget("addons: {coredns: {requests: {cpu: 50m}}, metrics-server: {requests: {cpu: 10m}}}")
 	s.Kubectl("taint", "node", "node1", "closed=yes:NoSchedule")
 	writes := s.writes()
-	s.run(1, "apply", "--allow-eviction").says("would stay Pending, as no node takes it")
+	s.run(1, "apply", "--allow-eviction").says("would stay Pending, as no node can schedule it")
 	equal(t, "writes of a refused apply", s.writes(), writes)
 
 	// A taint that comes after the checks is one that they cannot foresee.
@@ -140,7 +140,7 @@ func TestTaintedSecondNodeBlocksNeitherApplyNorRevert(t *testing.T) {
 	stop := s.guardDNS()
 	s.run(0, "apply", coredns)
 	stop()
-	s.run(0, "revert").says("handing back at once")
+	s.run(0, "revert").says("own manifest is restored now")
 	equal(t, "CPU", s.cpus(), stockCPU)
 }
 

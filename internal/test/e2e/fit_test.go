@@ -93,7 +93,7 @@ func TestAbandonedRolloutRaisesTheOldPodsAgain(t *testing.T) {
 	before, tree := dns(), s.tree()
 	s.forbid("", "pods", "!request.dryRun && object.spec.containers[0].resources.requests.cpu == '60m'", "no pod of 60m")
 	s.budget(cpuBudget(coredns, "60m"))
-	s.run(1, "apply", "--timeout", "8s").says("lowered the old pods", "no pod of 60m", "previous state is back")
+	s.run(1, "apply", "--timeout", "8s").says("lowered the old pods", "no pod of 60m", "previous state is restored")
 	s.until("the old pods to be as they were", func() bool { return dns() == before })
 
 	// The agent does the same for a command that died with the pods lowered.

@@ -81,7 +81,7 @@ func TestNoPodStaysLoweredOnceThereIsRoom(t *testing.T) {
 			s.awaitBystander("late", "Pending", isUnschedulable)
 			s.crashAt("13m")
 			s.budgetCPU("13m", web)
-			s.run(1, "apply", "--timeout=3s").says("is lowered to", "of CPU, from 100m", "The agent raises it").neverSays("previous state is back")
+			s.run(1, "apply", "--timeout=3s").says("is lowered to", "of CPU, from 100m", "The k3s-budget agent raises it").neverSays("previous state is restored")
 			web.awaitReady(1)
 
 			agent := s.agent()

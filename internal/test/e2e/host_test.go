@@ -28,7 +28,7 @@ func TestTheHostAsK3sHasIt(t *testing.T) {
 
 	s.part("a link that leads nowhere is named before any write", func(s *server) {
 		must(s.t, os.Symlink("absent", s.path("old.txt")))
-		s.run(1, "apply").says("leads nowhere", s.path("old.txt"))
+		s.run(1, "apply").says("has a broken link", s.path("old.txt"))
 		must(s.t, os.Remove(s.path("old.txt")))
 		equal(s.t, "the copy", s.read(metricsCopy), "")
 		equal(s.t, "the record", s.system("get", "configmap", "k3s-budget", "--ignore-not-found"), "")

@@ -88,7 +88,7 @@ func TestAgentWithdrawsWhenTheUserSkipsTheAddon(t *testing.T) {
 	objects := s.objects()
 	agent := s.agent()
 	s.write("coredns.yaml.skip", "mine")
-	agent.awaits("skipped by")
+	agent.awaits("disabled by")
 	s.until("our files to go", func() bool { return s.read(corednsCopy)+s.read(corednsMarker) == "" })
 	equal(t, "their marker", s.read("coredns.yaml.skip"), "mine")
 	must(t, os.Remove(s.path("coredns.yaml.skip")))

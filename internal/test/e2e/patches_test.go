@@ -178,7 +178,7 @@ func TestPatchThatBreaksCorednsIsRolledBackWithAPodReadyThroughout(t *testing.T)
 		tree := s.tree()
 		s.budget("addons: {coredns: {patches: [{target: {kind: Deployment}, patch: {spec: {template: {metadata: {annotations: {" +
 			testbed.HealthAnnotation + ": " + string(testbed.Crashing) + "}}}}}}]}}")
-		s.run(1, "apply", "--timeout", "6s").says("waiting for the new pods to be ready", "the previous state is back in force")
+		s.run(1, "apply", "--timeout", "6s").says("waiting for the new pods to be ready", "the previous state is restored")
 		equal(t, "the annotations", len(s.deployment(coredns).Spec.Template.Annotations), 0)
 		equal(t, "the files", s.tree(), tree)
 	}

@@ -43,7 +43,7 @@ func TestOnlyThisClustersOwnPodsAreReadFromASharedPrometheus(t *testing.T) {
 		{"none picked", "cluster=c", []line{{pod("db-0", 1, `cluster="a"`), 100, 60, 0}}, "has no series"},
 		{"any label", "", []line{{pod("db-0", 1, `site="a"`), 100, 60, 0}, {pod("db-0", 2, `site="b"`), 900, 60, 0}}, "two pods were web/db-0 at once, with site="},
 		{"any label and no id", "", []line{{bare + `site="a"`, 100, 60, 0}, {bare + `site="b"`, 900, 60, 0}}, "two pods were"},
-		{"a foreign node", "", []line{{pod("db-0", 1, `node="node1"`), 100, 60, 0}, {pod("db-1", 2, `node="far"`), 900, 60, 0}}, `node="far" is no node`},
+		{"a foreign node", "", []line{{pod("db-0", 1, `node="node1"`), 100, 60, 0}, {pod("db-1", 2, `node="far"`), 900, 60, 0}}, `node="far" is not a node`},
 		{"a replaced node", "", []line{{pod("db-0", 1, `node="old"`), 100, 60, 30}, {pod("db-0", 2, `node="node1"`), 90, 30, 0}}, ""},
 		{"replicas", "", []line{{pod("db-0", 1, `cluster="a",copy="0"`), 100, 60, 0}, {pod("db-0", 1, `cluster="a",copy="1"`), 99, 60, 0}}, ""},
 		{"replicas and no id", "", []line{{bare + `prometheus_replica="0"`, 100, 60, 0}, {bare + `prometheus_replica="1"`, 99, 60, 0}}, ""},

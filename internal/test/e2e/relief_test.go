@@ -47,7 +47,7 @@ func TestReliefLeavesAloneWhatItCouldHarm(t *testing.T) {
 	equal(t, "writes of a preview and of refusals", s.writes(), writes)
 	s.awaitGranted("plain", "100m")
 
-	result := decode[reliefResult](s.run(0, append([]string{"relief", "on", "-o", "json"}, flags...)...).says("no agent is running"))
+	result := decode[reliefResult](s.run(0, append([]string{"relief", "on", "-o", "json"}, flags...)...).says("no k3s-budget agent is running"))
 	reasons := map[string]string{
 		"storage/disk": "excluded", "default/db": "excluded", "kube-system/coredns": "system-critical", "kube-system/metrics": "system-critical",
 		"default/engine": "InstanceManager", "default/web": "HPA", "default/fixed": "QoS", "default/touchy": "restart", "default/slow": "init container",
@@ -78,14 +78,14 @@ func TestReliefLeavesAloneWhatItCouldHarm(t *testing.T) {
 func TestAgentKeepsReliefGoingAndEndsItOnTime(t *testing.T) {
 	s := newFullServer(t)
 	agent := s.agent()
-	s.run(0, "relief", "on").neverSays("no agent")
+	s.run(0, "relief", "on").neverSays("no k3s-budget agent")
 	s.launch("late", cpuContainers("400m"))
 	s.awaitGranted("late", "10m")
 	s.awaitGranted("cilium", "10m")
 	node := s.nodeStatus().Nodes[0]
 	equal(t, "requested, at the real requests", node.CPU.Requested, 1300)
 	s.budget(cpuBudget(localPath, "10m"))
-	s.run(1, "apply").says("short of 410m CPU with relieved pods at their own requests")
+	s.run(1, "apply").says("short of 410m CPU once relief ends and pods get their requests back")
 	s.budget("addons: {metrics-server: {requests: {cpu: 10m}}, local-path: {requests: {cpu: 10m}}}")
 	s.run(0, "diff").says("CPU 1300m -> 1220m").neverSays("refuse")
 
@@ -95,13 +95,13 @@ func TestAgentKeepsReliefGoingAndEndsItOnTime(t *testing.T) {
 		pod := s.awaitGranted("stubborn", "10m")
 		must(t, s.Client.CoreV1().Pods(pod.Namespace).Delete(t.Context(), pod.Name, *metav1.NewDeleteOptions(0)))
 	}
-	agent.awaits("no longer relieving default/stubborn")
+	agent.awaits("relief now skips default/stubborn")
 	agent.stop()
 	agent = s.agent()
 	s.launch("later", cpuContainers("15m"))
 	s.awaitGranted("later", "10m")
 	s.awaitGranted("stubborn", "30m")
-	s.run(0, "relief").says("being replaced").fitsTerminal()
+	s.run(0, "relief").says("pods were replaced").fitsTerminal()
 
 	// The end comes while no agent runs.
 	agent.stop()

@@ -66,7 +66,7 @@ func TestAReservationWaitsForRoomAndKillsNoPod(t *testing.T) {
 
 	more := filepath.Join(t.TempDir(), "more.yaml")
 	must(t, os.WriteFile(more, []byte("workloads: {default/web: {requests: {cpu: 400m}}}"), 0o600))
-	s.run(0, "diff", "-f", more).says("after this change, the reservation's drop-in is taken away until it fits")
+	s.run(0, "diff", "-f", more).says("after this change, the reservation's kubelet config file is removed until it fits")
 	s.Kubectl("scale", "deployment/web", "--replicas=3")
 	s.until("status to see a full node", func() bool { return strings.Contains(s.run(0, "status").text(), "would kill pods") })
 	s.Kubectl("scale", "deployment/web", "--replicas=1")

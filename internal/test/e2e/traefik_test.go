@@ -221,7 +221,7 @@ func TestTraefikOfK3sOwnManifestsKeepsItsBudgetThroughUpgrades(t *testing.T) {
 	s.server = join(t, c, "node1", only("v1.25"))
 	s.ran(1)
 	s.budget(traefikBudget)
-	s.run(0, "apply").says("held by the agent alone")
+	s.run(0, "apply").says("kept applied only by the agent")
 	agent := s.agent()
 	for _, name := range []string{"v1.31", "2026"} {
 		s.Upgrade(only(name))

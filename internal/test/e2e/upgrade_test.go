@@ -19,7 +19,7 @@ func restartAndUpgrade(t *testing.T, stock testbed.Stock) {
 	s := join(t, testbed.NewCluster(t), "node1", stock)
 	agent := s.agent()
 	s.guardDNS()
-	s.run(0, "apply").neverSays("no agent")
+	s.run(0, "apply").neverSays("no k3s-budget agent")
 	equal(t, "revisions after apply", s.revisions(), "2 2 2")
 	for range 3 {
 		s.Restart()
@@ -54,12 +54,12 @@ func TestCutStockNeverReachesTheCopy(t *testing.T) {
 	cut := ""
 	for line := range strings.Lines(stock) {
 		s.write("coredns.yaml", cut)
-		s.run(0, "apply", coredns).says("cut short")
+		s.run(0, "apply", coredns).says("truncated")
 		equal(t, "the copy", s.read(corednsCopy), owned)
 		cut += line
 	}
-	agent.awaits("cut short")
-	s.run(1, "revert").says("cut short", "restart k3s")
+	agent.awaits("truncated")
+	s.run(1, "revert").says("truncated", "restart k3s")
 
 	// With stock cut, a lost copy comes back from the last stock that was whole.
 	s.write(corednsCopy, owned+"# edited\n")
@@ -75,7 +75,7 @@ func TestUpgradeThatDiesWhileStagingNeverReachesTheCopy(t *testing.T) {
 	next := testbed.SampleStock(t).Upgraded(t)
 	// The cut keeps the new image and every object, and drops only a port.
 	s.DieWhileStaging(next, "coredns.yaml", strings.LastIndex(string(next.Files["coredns.yaml"]), "  - {name: dns-tcp"))
-	agent.awaits("confirms that the new coredns.yaml is whole")
+	agent.awaits("confirms that the new coredns.yaml is complete")
 	s.run(1, "apply", coredns, "--timeout", "1s").says("waiting for k3s to apply")
 	equal(t, "the copy", s.read(corednsCopy), owned)
 

@@ -147,7 +147,7 @@ func TestHistoryBecomesABudgetThatAppliesAndThenStands(t *testing.T) {
 	must(t, os.Remove(config))
 
 	k := s.kubeletStats()
-	advice := s.run(0, k.flag, "recommend").says("# Ours.", "# one is enough", "replicas: 1", "the floor for DNS", "cpu: 250m # was none; p95 200m").stdout.String()
+	advice := s.run(0, k.flag, "recommend").says("# Ours.", "# one is enough", "replicas: 1", "the minimum for DNS", "cpu: 250m # was none; p95 200m").stdout.String()
 	t.Log("\n" + advice)
 	s.budget(advice)
 	s.run(0, k.flag, "diff")

@@ -20,7 +20,7 @@ func TestWithdrawLeavesTheRecordAndEvictsNothing(t *testing.T) {
 
 	t.Log("It refuses beside an agent, which would undo it.")
 	agent := s.agent()
-	s.run(1, "withdraw").says("the agent would put the files back")
+	s.run(1, "withdraw").says("the k3s-budget agent would put the files back")
 	agent.stop()
 
 	t.Log("It keeps DNS up, and the record as it was.")
@@ -57,7 +57,7 @@ spec: {containers: [{name: app, image: "test.invalid/app:1", resources: {request
 		return s.pods("default", "")[0].Status.ContainerStatuses[0].Resources.Requests.Cpu().String() == "3780m"
 	})
 	s.Stop()
-	s.run(1, "withdraw", "--timeout", "5s").says("too full to hand the addons back at once", "To undo them by hand")
+	s.run(1, "withdraw", "--timeout", "5s").says("too full to revert all the addons at once", "To undo them by hand")
 	s.Start()
 
 	s.Kubectl("delete", "pod", "shop")

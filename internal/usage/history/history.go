@@ -34,7 +34,7 @@ type Reader interface {
 func (s Source) Usage(ctx context.Context, env plan.Env) (*usage.Report, error) {
 	if env.API == nil {
 		if s.Prometheus != nil {
-			return nil, hint.With(env.Away, "--prometheus needs the cluster too, to tell which workload each pod was of")
+			return nil, hint.With(env.Away, "--prometheus needs the cluster too, to tell which workload each pod belonged to")
 		}
 		report, err := s.Read(ctx, env, &fit.Cluster{}, nil)
 		if err == nil {
@@ -92,16 +92,16 @@ func (s Source) Read(ctx context.Context, env plan.Env, now *fit.Cluster, worklo
 func readStore(env plan.Env, summary *usage.Summary) (warning, err error) {
 	switch {
 	case env.Host == nil:
-		return nil, hint.With(errors.New("the history is on the server, where the agent runs"), "run this there, or pass --prometheus URL")
+		return nil, hint.With(errors.New("the history is on the server, where the k3s-budget agent runs"), "run this there, or pass --prometheus URL")
 	case summary.To.Sub(summary.From) > usage.Retention:
 		return nil, hint.With(fmt.Errorf("the agent keeps %s of history", usage.Span(usage.Retention)), "shorten --window, or pass --prometheus URL")
 	}
 	if warning, err = usage.StoreIn(env.StateDir).Read(summary); warning != nil || err != nil || summary.Seen() > 0 {
 		return warning, err
 	}
-	advice := "start the agent, or pass --prometheus URL"
+	advice := "start the k3s-budget agent, or pass --prometheus URL"
 	if _, running := env.StateDir.Agent(); running {
-		advice = "the agent stores its first figures within 3 minutes, unless it runs with --measure=false; its log names any fault"
+		advice = "the agent stores its first figures within 3 minutes, unless it runs with --measure=false; journalctl -u k3s-budget shows any errors"
 	}
 	return hint.With(errors.New("nothing was measured in this window"), advice), nil
 }

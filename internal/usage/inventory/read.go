@@ -97,7 +97,7 @@ func (l *List) gather(ctx context.Context, e *engine.Engine, now *fit.Cluster, f
 		return nil
 	}
 	if used, err := (history.Source{Window: Recent}).Read(ctx, e.Env, now, f.workloads); err != nil {
-		l.Warnings = append(l.Warnings, fmt.Errorf("use is left out: %w", err))
+		l.Warnings = append(l.Warnings, fmt.Errorf("usage is left out: %w", err))
 	} else {
 		f.used, l.Warnings = used.Containers, append(l.Warnings, used.Warnings...)
 	}

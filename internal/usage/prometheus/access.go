@@ -141,7 +141,7 @@ func (s *Server) follow(next *http.Request, before []*http.Request) error {
 	secured := from.Scheme == "http" && to.Scheme == "https" && to.Host == from.Host
 	switch {
 	case len(before) >= most:
-		return hint.With(errors.New("redirects without end"), "give the URL that comes before /api/v1")
+		return hint.With(errors.New("redirects too many times"), "give the URL that comes before /api/v1")
 	case len(s.header) > 0 && !same && !secured:
 		return hint.With(fmt.Errorf("redirects to %s, where the headers are not sent", s.quote(to.Scheme+"://"+to.Host)),
 			"if that is Prometheus, give its URL; if it is a login page, check --prometheus-header")

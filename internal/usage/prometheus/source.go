@@ -85,7 +85,7 @@ func (r *reading) ask(ctx context.Context, expression string, first, last time.T
 		return nil, err
 	}
 	if why := a.lack(); why != "" && r.gaps.Partial == nil {
-		r.gaps.Partial = hint.With(fmt.Errorf("%s gave a partial answer, so use may be higher than shown and no advice rests on it: %s", r, r.quote(why)),
+		r.gaps.Partial = hint.With(fmt.Errorf("%s gave a partial answer, so use may be higher than shown and nothing is recommended from it: %s", r, r.quote(why)),
 			"try again when all its stores answer, or shorten --window")
 	}
 	return a.Data.Result, nil

@@ -162,7 +162,7 @@ func foreignNode(all []sighting, names *Names) string {
 			if s.steps.Bit(0) == 1 && s.node == "" && s.target[label] != "" && !slices.ContainsFunc(all, func(o sighting) bool {
 				return maps.Equal(o.target, s.target) && names.runs(o.pod, o.uid)
 			}) {
-				return fmt.Sprintf("%s=%q is no node of this cluster", label, s.target[label])
+				return fmt.Sprintf("%s=%q is not a node of this cluster", label, s.target[label])
 			}
 		}
 	}

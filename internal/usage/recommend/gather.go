@@ -20,7 +20,7 @@ import (
 // with no file. Any names narrow the advice to those workloads.
 func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, source history.Reader, least usage.Span, margins Margins, names ...string) (*Advice, error) {
 	if e.API == nil {
-		return nil, hint.With(e.Away, "recommend needs the cluster, for limits, autoscalers and free room; k3s-budget usage does without")
+		return nil, hint.With(e.Away, "recommend needs the cluster, for limits, autoscalers and free room; k3s-budget usage works without it")
 	}
 	snap, err := e.Store.Load(ctx)
 	if err != nil {

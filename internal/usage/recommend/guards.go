@@ -22,7 +22,7 @@ const (
 )
 
 // guard keeps a request from being lowered past a need that the formula does not see.
-func (a *adviser) guard(s *subject, name string, sl *slot) {
+func (a *adviser) guard(s *candidate, name string, sl *slot) {
 	if sl.resource == usage.Memory {
 		if _, killed := a.kills[s.key.With(name)]; killed {
 			sl.keep(float64(sl.was), "it was OOM-killed")
@@ -61,7 +61,7 @@ func startDeadline(c *corev1.Container) (probe string, allowed time.Duration) {
 }
 
 // unmeasuredStart is the length of a slow start that the history lacks, or 0.
-func (a *adviser) unmeasuredStart(s *subject, name string, use usage.Stat) (longest time.Duration) {
+func (a *adviser) unmeasuredStart(s *candidate, name string, use usage.Stat) (longest time.Duration) {
 	for _, p := range s.pods {
 		ready := slices.IndexFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
 			return c.Type == corev1.ContainersReady && c.Status == corev1.ConditionTrue

@@ -14,7 +14,7 @@ import (
 
 // pod is one resource of a workload's pods.
 type pod struct {
-	*subject
+	*candidate
 	resource usage.Resource
 	// slots are the containers that run for the pod's whole life.
 	slots []*slot
@@ -29,8 +29,8 @@ type pod struct {
 	places map[string]int64
 }
 
-func (a *adviser) podOf(s *subject, r usage.Resource) *pod {
-	p := &pod{subject: s, resource: r, places: map[string]int64{}}
+func (a *adviser) podOf(s *candidate, r usage.Resource) *pod {
+	p := &pod{candidate: s, resource: r, places: map[string]int64{}}
 	percent := a.utilization(s, r)
 	var peaks float64
 	for i, c := range workload.Containers(s.spec) {
@@ -63,7 +63,7 @@ func scalesOut(percent float64) string {
 }
 
 // utilization returns the lowest share of a request at which an autoscaler adds pods, or 0.
-func (a *adviser) utilization(s *subject, r usage.Resource) (lowest float64) {
+func (a *adviser) utilization(s *candidate, r usage.Resource) (lowest float64) {
 	for _, hpa := range a.Cluster.HPAs {
 		if target := hpa.Spec.ScaleTargetRef; hpa.Namespace != s.Namespace || target.Kind != s.Kind || target.Name != s.Name {
 			continue
@@ -78,7 +78,7 @@ func (a *adviser) utilization(s *subject, r usage.Resource) (lowest float64) {
 	return lowest
 }
 
-func (a *adviser) slotOf(s *subject, c *corev1.Container, r usage.Resource) *slot {
+func (a *adviser) slotOf(s *candidate, c *corev1.Container, r usage.Resource) *slot {
 	request, field := amountIn(r, c.Resources.Requests), budget.Field{Container: c.Name, Key: budget.Key("requests." + r.String())}
 	sl := &slot{resource: r, field: field, use: a.use[s.key.With(c.Name)][r], was: request, request: request, fixed: true}
 	sl.margin, sl.doubt = a.Margins[r].share(), doubt(sl.use.Seen)
@@ -88,7 +88,7 @@ func (a *adviser) slotOf(s *subject, c *corev1.Container, r usage.Resource) *slo
 		sl.field.Container = ""
 	}
 	if label := s.Spec.Template.Labels["k8s-app"]; r == usage.CPU && main && (label == "kube-dns" || label == "node-local-dns") {
-		sl.atLeast(dnsFloor, "the floor for DNS")
+		sl.atLeast(dnsFloor, "the minimum for DNS")
 	}
 	a.obeyLimitRanges(s.Namespace, sl, amountIn(r, c.Resources.Limits))
 	a.guard(s, c.Name, sl)

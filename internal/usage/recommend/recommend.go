@@ -99,16 +99,16 @@ func (a *adviser) advise() (*Advice, error) {
 	for _, row := range slices.Concat(facts.Usage.Hosts, facts.Usage.Containers) {
 		a.use[row.Key] = row.Use
 	}
-	subjects, err := a.subjects()
+	candidates, err := a.candidates()
 	if err != nil {
 		return nil, err
 	}
-	for _, s := range subjects {
+	for _, s := range candidates {
 		a.assess(s)
 	}
 	for _, r := range usage.Resources {
 		var pods []*pod
-		for _, s := range subjects {
+		for _, s := range candidates {
 			pods = append(pods, a.podOf(s, r))
 		}
 		room := a.roomFor(pods, r)
@@ -129,7 +129,7 @@ func (a *adviser) advise() (*Advice, error) {
 		a.pods = append(a.pods, pods...)
 	}
 	a.warnOfUnseen()
-	a.advice.Requests = a.requests(subjects)
+	a.advice.Requests = a.requests(candidates)
 
 	slices.SortStableFunc(a.advice.Changes, func(x, y Change) int { return strings.Compare(x.Entry, y.Entry) })
 	var edits []budget.Edit
@@ -186,5 +186,5 @@ func (a *adviser) warnOfUnseen() {
 	}
 	a.advice.Warnings = append(a.advice.Warnings, hint.With(
 		fmt.Errorf("too little history to advise on %s: at most %s, of the %s needed", names, a.most, a.Least),
-		cmp.Or(hint.Of(a.Usage.Fault), "let the agent measure for longer, or pass --prometheus URL")))
+		cmp.Or(hint.Of(a.Usage.Fault), "let the k3s-budget agent measure for longer, or pass --prometheus URL")))
 }

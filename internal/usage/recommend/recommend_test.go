@@ -166,7 +166,7 @@ func TestAdvice(t *testing.T) {
 			w.Node = "n"
 			w.used("n", usage.Host, cpu, 230, 400)
 			w.budget("reserved: {kube: {cpu: 150m}}")
-		}, "reserved system.cpu 100m", "could not be told apart"},
+		}, "reserved system.cpu 100m", "could not be measured separately"},
 		"a reservation must fit beside the pods": {func(w *world) {
 			host(w)
 			w.deploy("a/b", app("requests: {cpu: 1600m}"))

@@ -7,7 +7,7 @@ import (
 )
 
 // requests lists what the advised budget sets, by the series that each request is for.
-func (a *adviser) requests(subjects []*subject) usage.Advised {
+func (a *adviser) requests(candidates []*candidate) usage.Advised {
 	type place struct {
 		entry string
 		field budget.Field
@@ -18,7 +18,7 @@ func (a *adviser) requests(subjects []*subject) usage.Advised {
 	}
 	for _, r := range usage.Resources {
 		key := budget.Key("requests." + r.String())
-		for _, s := range subjects {
+		for _, s := range candidates {
 			for _, c := range workload.Containers(s.spec) {
 				field := budget.Field{Container: c.Name, Key: key}
 				request, ok := changed[place{s.name, field}]

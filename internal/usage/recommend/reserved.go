@@ -87,7 +87,7 @@ func (a *adviser) hostSlots(r usage.Resource, capacity int64) []*slot {
 		return nil
 	case kube.use.Seen < a.Least:
 		// What the budget gives kube stays, and system covers the remainder.
-		whole.covered, whole.bound = kube.was, "the whole host, as k3s could not be told apart"
+		whole.covered, whole.bound = kube.was, "the whole host, as k3s could not be measured separately"
 		return []*slot{whole}
 	}
 	return []*slot{kube, system}
@@ -97,7 +97,7 @@ func (a *adviser) hostSlots(r usage.Resource, capacity int64) []*slot {
 func (a *adviser) obstacle() string {
 	switch {
 	case a.unasked[budget.Reserved]:
-		return "it was not named"
+		return "it was not named on the command line"
 	case a.Relief:
 		return "relief is on"
 	case a.Refused[budget.Reserved] != nil:

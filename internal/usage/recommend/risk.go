@@ -32,7 +32,7 @@ func killsIn(facts Facts) usage.Kills {
 }
 
 // assess lists a workload's risks, however short its history. Those that no request can mend are notes too.
-func (a *adviser) assess(s *subject) {
+func (a *adviser) assess(s *candidate) {
 	for _, c := range workload.Containers(s.spec) {
 		use := a.use[s.key.With(c.Name)]
 		risk := func(why string) { a.advice.Risks = append(a.advice.Risks, Risk{s.name, c.Name, why}) }
@@ -51,7 +51,7 @@ func (a *adviser) assess(s *subject) {
 }
 
 // shortOfMemory says how a container stands to its memory limit, or returns "" if all is well.
-func (a *adviser) shortOfMemory(s *subject, c *corev1.Container) string {
+func (a *adviser) shortOfMemory(s *candidate, c *corev1.Container) string {
 	peak, limit := a.use[s.key.With(c.Name)][usage.Memory].Peak, amountIn(usage.Memory, c.Resources.Limits)
 	roomFor := func(bytes float64) string { return units.Memory(roundUp(bytes*limitRoom, step[usage.Memory])) }
 	kill, killed := a.kills[s.key.With(c.Name)]

@@ -34,7 +34,7 @@ func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, unread
 	case read.err != nil:
 		return nil, nil, read.err
 	case obstacle != nil:
-		report.Warnings = append(report.Warnings, fmt.Errorf("advice is left out: %w", obstacle))
+		report.Warnings = append(report.Warnings, fmt.Errorf("recommendations are left out: %w", obstacle))
 		return report, nil, ctx.Err()
 	case advice == nil:
 	case source.Window < leastHistory:

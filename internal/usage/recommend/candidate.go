@@ -14,9 +14,9 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/usage"
 )
 
-// subject is a workload as it will be under the current budget. Jobs and bare
+// candidate is a workload as it will be under the current budget. Jobs and bare
 // pods are never one, as no budget can name them.
-type subject struct {
+type candidate struct {
 	*workload.Workload
 	key usage.Key
 	// name is that of its entry, which need not exist yet.
@@ -34,14 +34,14 @@ type subject struct {
 	spared string
 }
 
-func (a *adviser) subjects() ([]*subject, error) {
+func (a *adviser) candidates() ([]*candidate, error) {
 	pods, newest := map[usage.Key][]*fit.Pod{}, usage.Newest(a.Cluster.Pods)
 	for _, p := range a.Cluster.Pods {
 		pods[usage.KeyOf(p)] = append(pods[usage.KeyOf(p)], p)
 	}
-	var all []*subject
+	var all []*candidate
 	for _, w := range a.Workloads {
-		s := &subject{key: keyOf(w), name: a.nameOf(w)}
+		s := &candidate{key: keyOf(w), name: a.nameOf(w)}
 		entry := a.Budget.Entry(s.name)
 		var err error
 		// Counts are diff's to check, and do not bear on a pod's requests.
@@ -75,12 +75,12 @@ func (a *adviser) subjects() ([]*subject, error) {
 		}
 		all = append(all, s)
 	}
-	slices.SortFunc(all, func(x, y *subject) int { return x.key.Compare(y.key) })
+	slices.SortFunc(all, func(x, y *candidate) int { return x.key.Compare(y.key) })
 	return all, a.narrow(all)
 }
 
 // narrow notes which entries the names leave out.
-func (a *adviser) narrow(all []*subject) error {
+func (a *adviser) narrow(all []*candidate) error {
 	known := []string{budget.Reserved}
 	for _, s := range all {
 		known = append(known, s.name)
@@ -108,7 +108,7 @@ func (a *adviser) nameOf(w *workload.Workload) string {
 
 // admit adds what a running pod has and the template lacks: injected
 // containers, and a LimitRange's defaults.
-func (s *subject) admit(running *corev1.PodSpec) {
+func (s *candidate) admit(running *corev1.PodSpec) {
 	for i, c := range workload.Containers(running) {
 		own := find(s.spec, c.Name)
 		switch {
@@ -123,7 +123,7 @@ func (s *subject) admit(running *corev1.PodSpec) {
 	}
 }
 
-func (s *subject) defaulted(container, section string, own, running corev1.ResourceList) corev1.ResourceList {
+func (s *candidate) defaulted(container, section string, own, running corev1.ResourceList) corev1.ResourceList {
 	list := corev1.ResourceList{}
 	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
 		if s.budgeted.Has(budget.Field{Container: container, Key: budget.Key(section + "." + string(name))}) {
