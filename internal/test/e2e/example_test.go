@@ -115,9 +115,11 @@ func TestTheWorkedExample(t *testing.T) {
 
 	s.Kubectl("wait", "--for=condition=Available", "--timeout=3m", "deployment", "--all", "-A")
 
-	table, _, _ := strings.Cut(r.run(0, "diff").stdout.String(), "\n  node1")
-	if !strings.Contains(readText(t, "../../../docs/workloads.md"), table) {
-		t.Errorf("docs/workloads.md lacks this diff:\n%s", table)
+	diff := r.run(0, "diff").stdout.String()
+	for _, part := range []string{`(?m)^Net change.*\n`, `(?m)^WORKLOAD.*\n(.+\n)+`} {
+		if shown := regexp.MustCompile(part).FindString(diff); shown == "" || !strings.Contains(readText(t, "../../../docs/workloads.md"), shown) {
+			t.Errorf("docs/workloads.md lacks %s of this diff:\n%s", part, diff)
+		}
 	}
 	before := s.leaves()
 	stop := s.guardDNS()
