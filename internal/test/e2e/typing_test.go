@@ -3,7 +3,6 @@ package e2e
 import "testing"
 
 func TestTheClustersNamesAreSuggestedAndApplyShowsItsSteps(t *testing.T) {
-	t.Parallel()
 	s := newServer(t)
 	s.launch("web", cpuContainers("100m"))
 	s.awaitApp("web", "running", isRunning)
