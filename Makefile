@@ -19,7 +19,7 @@ package: ## Build the debs, rpms, tarballs and checksums into dist/
 smoke: ## On a disposable k3s server: install PACKAGE, apply, restart k3s, revert
 	@scripts/smoke.sh "$(PACKAGE)"
 
-tools: ## Fetch the test bed's programs, the linter and nfpm into the cache
+tools: ## Fetch the test bed's programs, the linters and nfpm into the cache
 	@scripts/tools.sh
 
 test: tools ## Run the main tests, and say what this machine left out
@@ -32,9 +32,10 @@ test-full: tools ## Run the rest: packages, systemd, the real kubelet, long kill
 # between checkouts, it replays findings under the other's paths, which no
 # exclusion matches.
 lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/.lint-cache
-lint: ## Run go vet and golangci-lint, on tests too
+lint: ## Run go vet and golangci-lint, on tests too, and actionlint
 	go vet $(PKGS)
-	@scripts/tools.sh golangci-lint
+	@scripts/tools.sh golangci-lint actionlint
+	"$$(scripts/tools.sh --bin)/actionlint" .github/workflows/*.yml
 	"$$(scripts/tools.sh --bin)/golangci-lint" run $(PKGS)
 
 bench: tools ## Run each benchmark once, one package at a time

@@ -63,7 +63,9 @@ changelog() {
 
 cp -r packaging/{budget.yaml,default,withdraw,deb,rpm} systemd/k3s-budget.service LICENSE "$stage"
 mkdir "$stage"/{docs,completions}
-cp docs/*.md "$stage/docs"
+# The pages and the changelog share one folder, whose path users' budget files name.
+cp docs/* CHANGELOG.md "$stage/docs"
+sed -i -E 's,\]\((\.\./|docs/),](,g' "$stage"/docs/*.md
 licenses | gzip -9n >"$stage/docs/third-party-licenses.gz"
 changelog | gzip -9n >"$stage/deb/changelog.gz"
 build

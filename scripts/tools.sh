@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fetches the programs that the tests, the linter and packaging need into a cache, and
+# Fetches the programs that the tests, the linters and packaging need into a cache, and
 # links each one into the cache's bin directory. Nothing is installed on the
 # machine and root is not needed.
 #
@@ -111,6 +111,7 @@ want gitops conda "flux=2.8.8 kustomize=5.8.1" "bin/flux bin/kustomize"
 want prometheus debian "prometheus=2.42.0" "usr/bin/prometheus usr/bin/promtool"
 want victoria-metrics debian "victoria-metrics=1.79.5" "usr/bin/victoria-metrics"
 want golangci-lint conda "golangci-lint=2.12.2" "bin/golangci-lint"
+want actionlint conda "actionlint=1.7.12" "bin/actionlint"
 want nfpm gomodule "github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0" "nfpm"
 
 for set; do

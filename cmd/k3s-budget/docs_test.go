@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"flag"
 	"fmt"
 	"os"
@@ -17,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/k3s-budget/k3s-budget/internal/report"
+	"github.com/k3s-budget/k3s-budget/internal/test/links"
 )
 
 var update = flag.Bool("update", false, "rewrite docs/commands.md")
@@ -101,14 +101,10 @@ func TestEveryReleasedCommandAndFlagRemains(t *testing.T) {
 func TestEveryLinkInTheDocsLeadsSomewhere(t *testing.T) {
 	pages, err := filepath.Glob(filepath.Join(moduleRoot, "docs/*.md"))
 	must(t, err)
-	link, punctuation := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]+))?\)`), regexp.MustCompile("[^\\w\n# -]")
-	for _, page := range append(pages, filepath.Join(moduleRoot, "README.md"), filepath.Join(moduleRoot, "CONTRIBUTING.md")) {
-		for _, found := range link.FindAllStringSubmatch(string(read(t, page)), -1) {
-			target, err := os.ReadFile(filepath.Join(filepath.Dir(page), cmp.Or(found[1], filepath.Base(page))))
-			headings := strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(string(target)), ""), " ", "-")
-			if err != nil || found[2] != "" && !strings.Contains(headings, "#-"+found[2]+"\n") {
-				t.Errorf("%s links to %s", page, found[0][1:])
-			}
-		}
+	for _, name := range []string{"README.md", "CONTRIBUTING.md", "CHANGELOG.md", "SECURITY.md"} {
+		pages = append(pages, filepath.Join(moduleRoot, name))
+	}
+	for _, page := range pages {
+		links.Check(t, page)
 	}
 }

@@ -22,25 +22,32 @@ import (
 // firstReleaseCommit is the release that stores its record in format 1.
 const firstReleaseCommit = "6330093"
 
-var buildFirstRelease = sync.OnceValues(func() (string, error) {
+var unpackFirstRelease = sync.OnceValues(func() (string, error) {
 	dir := filepath.Join(buildDir, "first-release")
-	build := exec.Command("sh", "-ec", `mkdir "$1"; git -C ../../.. archive -o "$1.tar" "$2"; cd "$1"; tar -xf "$1.tar"
-		CGO_ENABLED=0 go build -trimpath -buildvcs=false -o k3s-budget ./cmd/k3s-budget`, "sh", dir, firstReleaseCommit)
-	if out, err := build.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build %s: %w\n%s", firstReleaseCommit, err, out)
+	unpack := exec.Command("sh", "-ec", `mkdir "$1"; git -C ../../.. archive -o "$1.tar" "$2"; tar -C "$1" -xf "$1.tar"`, "sh", dir, firstReleaseCommit)
+	if out, err := unpack.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("unpack %s: %w\n%s", firstReleaseCommit, err, out)
 	}
-	return filepath.Join(dir, "k3s-budget"), nil
+	return dir, nil
 })
 
-// firstRelease returns the path of that release's binary.
-func firstRelease(t testing.TB) string {
+// firstReleaseSource returns the folder of that release's source.
+func firstReleaseSource(t testing.TB) string {
 	t.Helper()
 	testbed.Tool(t, "kube-apiserver") // Nothing is built for a test that cannot run.
 	if exec.Command("git", "cat-file", "-e", firstReleaseCommit+"^{commit}").Run() != nil {
 		testbed.Missing(t, "git, and a clone that has commit "+firstReleaseCommit)
 	}
-	path, err := buildFirstRelease()
+	dir, err := unpackFirstRelease()
 	must(t, err)
+	return dir
+}
+
+// firstRelease returns the path of that release's binary.
+func firstRelease(t testing.TB) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "k3s-budget")
+	toolSays(t, firstReleaseSource(t), "env", "CGO_ENABLED=0", "go", "build", "-trimpath", "-buildvcs=false", "-o", path, "./cmd/k3s-budget")
 	return path
 }
 

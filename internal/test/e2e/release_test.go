@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/k3s-budget/k3s-budget/internal/test/links"
 	"github.com/k3s-budget/k3s-budget/internal/test/testbed"
 )
 
@@ -29,6 +30,24 @@ func TestLintianFindsNothing(t *testing.T) {
 	deb := released(t, newVersion, ".deb")
 	needCommand(t, "lintian")
 	equal(t, "lintian's report", toolSays(t, "", "lintian", "--allow-root", "--no-cfg", "--fail-on", "error,warning", deb), "")
+}
+
+func TestThePackagedManualIsWholeAndHasNoDeadLinks(t *testing.T) {
+	testbed.Full(t)
+	t.Parallel()
+	needCommand(t, "dpkg-deb")
+	deb, tarball := t.TempDir(), t.TempDir()
+	toolSays(t, "", "dpkg-deb", "--extract", released(t, newVersion, ".deb"), deb)
+	toolSays(t, tarball, "tar", "-xf", released(t, newVersion, ".tar.gz"), "--strip-components=1")
+	source := filepath.Join(testbed.ModuleRoot(t), "docs")
+	for _, dir := range []string{filepath.Join(deb, "usr/share/doc/k3s-budget"), filepath.Join(tarball, "docs")} {
+		equal(t, "the schema", readText(t, filepath.Join(dir, "budget.schema.json")), readText(t, filepath.Join(source, "budget.schema.json")))
+		pages, err := filepath.Glob(filepath.Join(source, "*.md"))
+		must(t, err)
+		for _, page := range append(pages, "CHANGELOG.md") {
+			links.Check(t, filepath.Join(dir, filepath.Base(page)))
+		}
+	}
 }
 
 func TestAnotherCopyOfTheSourceGivesTheSameBytes(t *testing.T) {
@@ -55,6 +74,7 @@ func TestEveryFormatHoldsTheUnitTheBudgetTheManualAndCompletions(t *testing.T) {
 	shared := []string{
 		"/usr/bin/k3s-budget", "/usr/lib/systemd/system/k3s-budget.service", "/etc/k3s-budget/budget.yaml", "/etc/default/k3s-budget",
 		"/usr/share/man/man1/k3s-budget.1.gz", "/usr/share/doc/k3s-budget/budget.md",
+		"/usr/share/doc/k3s-budget/budget.schema.json", "/usr/share/doc/k3s-budget/CHANGELOG.md",
 		"/bash-completion/completions/k3s-budget", "/k3s-budget.fish", "/_k3s-budget",
 	}
 	for list, wanted := range map[string][]string{

@@ -1,0 +1,83 @@
+package e2e
+
+import (
+	"encoding/json"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/k3s-budget/k3s-budget/internal/test/testbed"
+)
+
+// recordedValues is what a record of any format must keep: each entry's budget, and its owner's values.
+func recordedValues(t testing.TB, record string) string {
+	t.Helper()
+	var kept struct {
+		Entries map[string]struct {
+			Applied struct{ Budget map[string]any }
+			Origin  struct{ Values map[string]any }
+		}
+	}
+	must(t, json.Unmarshal([]byte(record), &kept))
+	text, err := json.Marshal(kept)
+	must(t, err)
+	return string(text)
+}
+
+func TestTheFirstReleasesDebIsUpgradedWithNothingRolledOrLost(t *testing.T) {
+	testbed.Full(t)
+	t.Parallel()
+	needCommand(t, "dpkg")
+	second, out := released(t, newVersion, ".deb"), t.TempDir()
+	must(t, buildPackages(firstReleaseSource(t), out, "0.1.0"))
+	debs, err := filepath.Glob(filepath.Join(out, "*.deb"))
+	must(t, err)
+	m := newMachine(t, testbed.NewLightMachine)
+	first, second := m.Share(debs[0]), m.Share(second)
+	m.installK3s(defaultDataDir)
+	web := (&scene{m.api, "default"}).deploy(app{name: "web"})
+
+	t.Log("The first release holds an edited budget, with flags and an hour of history.")
+	m.says("dpkg --install " + first)
+	m.Run("cat >>/etc/k3s-budget/budget.yaml <<'END'\nworkloads:\n" + web.wants("requests: {cpu: 10m}") + "\nEND")
+	hour := m.Run(`echo /var/lib/k3s-budget/usage/$(date -u -d '2 hours ago' +%FT%H).usage`)
+	m.Run("install -D -m 600 " + m.Share(filepath.Join(testbed.ModuleRoot(t), "testdata/formats/v1/stored/usage/2026-12-25T14.usage")) + " " + hour)
+	m.Run(`echo 'K3S_BUDGET_FLAGS="--listen 127.0.0.1:9850"' >/etc/default/k3s-budget; systemctl restart k3s-budget`)
+	m.says("k3s-budget apply")
+	m.awaits("k3s-budget verify", "")
+	m.awaitDeployed(defaultDataDir, "before-upgrade")
+	undisturbed := func() string {
+		return strings.Join([]string{
+			m.api.templatesAndPods(func(*corev1.Pod) bool { return false }),
+			m.Run("find " + defaultDataDir + "/server/manifests /etc/k3s-budget /etc/default/k3s-budget* " + hour + " -type f ! -name 'zz-*' -exec sha256sum {} + | sort"),
+			recordedValues(t, m.api.storedRecord()),
+		}, "\n")
+	}
+	before := undisturbed()
+	t.Log(before)
+	equal(t, "the record's format", storedFormat(t, m.api.storedRecord()), 1)
+	equal(t, "whether the record has the owner's request", strings.Contains(before, `"100m"`), true)
+
+	// If a release changes a configuration file that the user has edited too, dpkg asks, and an unattended upgrade fails.
+	t.Log("The upgrade asks nothing, rolls nothing and loses nothing.")
+	m.says("dpkg --install " + second + " </dev/null")
+	m.awaits(showAgent("StatusText"), "Holding coredns")
+	equal(t, "the running version", m.Run("/proc/"+m.agent("MainPID")+"/exe --version"), "k3s-budget version "+newVersion)
+	equal(t, "the unit's state", m.agent("UnitFileState"), "enabled")
+	m.api.until("the record to be in format 2", func() bool { return storedFormat(t, m.api.storedRecord()) == 2 })
+	m.says(`exec 3<>/dev/tcp/127.0.0.1/9850; printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3; head -1 <&3`, "200 OK")
+	m.says("k3s-budget verify")
+	m.says("k3s-budget apply -o json", `"changed": false`)
+	m.says("k3s-budget usage", "coredns")
+	m.awaitDeployed(defaultDataDir, "after-upgrade")
+	equal(t, "the cluster, the files and the record", undisturbed(), before)
+
+	t.Log("The new agent holds the budget, and revert gives back the owners' values.")
+	web.awaitRepair("10m")
+	m.says("k3s-budget revert")
+	equal(t, "the addons' CPU", m.api.cpus(), stockCPU)
+	equal(t, "the workload's CPU", web.cpu(), "100m")
+	equal(t, "markers and copies", m.ours(defaultDataDir), "")
+}
