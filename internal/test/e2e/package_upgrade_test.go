@@ -70,7 +70,8 @@ func TestTheFirstReleasesDebIsUpgradedWithNothingRolledOrLost(t *testing.T) {
 	m.says(`exec 3<>/dev/tcp/127.0.0.1/9850; printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3; head -1 <&3`, "200 OK")
 	m.says("k3s-budget verify")
 	m.says("k3s-budget apply -o json", `"changed": false`)
-	m.says("k3s-budget usage", "coredns")
+	// No traefik runs here, so only the history knows it.
+	m.says("k3s-budget usage -o json | grep traefik", `"traefik"`)
 	m.awaitDeployed(defaultDataDir, "after-upgrade")
 	equal(t, "the cluster, the files and the record", undisturbed(), before)
 
