@@ -147,7 +147,7 @@ func checkPatched(before object.Object, patched json.RawMessage) error {
 	}
 	faults, err := object.UnknownFields(before.Ref.Type, patched)
 	if err != nil {
-		return hint.With(err, "quote a value that is meant as text")
+		return hint.With(err, "quote a value that is meant as text, and leave a number, true or false unquoted")
 	}
 	// A later k3s may have fields that this release does not know.
 	known, _ := object.UnknownFields(before.Ref.Type, before.JSON)
