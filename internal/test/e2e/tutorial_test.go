@@ -21,7 +21,8 @@ func TestTheTutorialsCommandsPrintWhatItShows(t *testing.T) {
 	for _, step := range steps {
 		out := s.run(0, append(strings.Fields(step[1]), kubelet.flag)...).text()
 		t.Logf("%s\n%s", step[1], out)
-		for line := range strings.Lines(step[2]) {
+		// The test passes a kubeconfig, with which a suggested command needs no sudo.
+		for line := range strings.Lines(strings.ReplaceAll(step[2], "sudo ", "")) {
 			for part := range strings.SplitSeq(line, "...") {
 				if !strings.Contains(squeeze(out), squeeze(part)) {
 					t.Errorf("%s does not print %q", step[1], part)
