@@ -175,7 +175,7 @@ func TestInitContainersAutoscalersAndHookJobsAreCounted(t *testing.T) {
 	s.launch("web", cpuContainers("500m"))
 	s.Apply("{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: web}, spec: {maxReplicas: 3, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}")
 	s.awaitApp("web", "running", isRunning)
-	s.run(0, "diff").says("have 50m of CPU left", "hook Job", "With every HPA at its ceiling: CPU 2100m of 1150m", "950m CPU")
+	s.run(0, "diff").says("more than 50m of CPU left", "hook Job", "With every HPA at its ceiling: CPU 2100m of 1150m", "950m CPU")
 	equal(t, "the worst case", s.nodeStatus().WorstCase.CPU, 2100)
 	// The init container cannot be lowered in place, so the old pod has nothing to give.
 	s.run(1, "apply").says("would evict", "default/web", "init container")

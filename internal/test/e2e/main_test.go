@@ -127,7 +127,8 @@ func (p *process) exits(code int) *process {
 func (p *process) says(phrases ...string) *process {
 	p.t.Helper()
 	for _, phrase := range phrases {
-		if !strings.Contains(p.text(), phrase) {
+		// Long sentences are wrapped, and go on after an indent.
+		if !strings.Contains(p.text(), phrase) && !strings.Contains(strings.ReplaceAll(p.text(), "\n  ", " "), phrase) {
 			p.t.Fatalf("%v did not say %q", p.cmd.Args[3:], phrase)
 		}
 	}
