@@ -159,6 +159,7 @@ func TestNextRunFinishesWhatWasNotWaitedFor(t *testing.T) {
 }
 
 func TestOfflineChangesReachTheClusterLater(t *testing.T) {
+	testbed.Full(t)
 	s := newServer(t)
 	s.Stop()
 	s.StopAPI()

@@ -156,6 +156,7 @@ func (s *server) addonVersion(name string) string {
 }
 
 func TestAgentOutlivesItsFoldersAndLostEvents(t *testing.T) {
+	testbed.Full(t)
 	s := newServer(t)
 	s.budget("addons: {metrics-server: {requests: {cpu: 10m}}, local-path: {requests: {cpu: 10m}}}")
 	s.run(0, "apply")

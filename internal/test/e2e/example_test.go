@@ -100,6 +100,7 @@ spec:
 `
 
 func TestTheWorkedExample(t *testing.T) {
+	testbed.Full(t)
 	t.Parallel()
 	c := testbed.NewCluster(t)
 	tier, stock := helmtier.Enable(t, c, "helm4"), helmtier.WithTraefik(testbed.SampleStock(t))

@@ -137,6 +137,7 @@ func TestAgentEvictsNobodyOnAFullNode(t *testing.T) {
 }
 
 func TestClusterThatCannotResizeNeedsAllowEviction(t *testing.T) {
+	testbed.Full(t)
 	s := newFullServer(t, "--feature-gates=InPlacePodVerticalScaling=false")
 	preempted := watchPreemption(t, s.Cluster)
 	writes := s.writes()
@@ -149,6 +150,7 @@ func TestClusterThatCannotResizeNeedsAllowEviction(t *testing.T) {
 }
 
 func TestALimitRangeThatForbidsMakingRoomIsFoundBeforeAnyWrite(t *testing.T) {
+	testbed.Full(t)
 	s := newFullServer(t)
 	s.Apply("{apiVersion: v1, kind: LimitRange, metadata: {name: floor, namespace: kube-system}, spec: {limits: [{type: Container, min: {cpu: 5m}}]}}")
 	s.budget(cpuBudget(metrics, "50m"))

@@ -12,12 +12,14 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
+	"github.com/k3s-budget/k3s-budget/internal/test/testbed"
 	"github.com/k3s-budget/k3s-budget/internal/usage"
 	"github.com/k3s-budget/k3s-budget/internal/usage/history"
 	"github.com/k3s-budget/k3s-budget/internal/usage/prometheus"
 )
 
 func TestOnlyThisClustersOwnPodsAreReadFromASharedPrometheus(t *testing.T) {
+	testbed.Full(t)
 	t.Parallel()
 	type line struct {
 		labels string

@@ -121,6 +121,7 @@ func (c *trio) loggedNoError() {
 }
 
 func TestRollingUpgradeThatEndsOnTheServerWithNoAgent(t *testing.T) {
+	testbed.Full(t)
 	c := newTrio(t)
 	next := testbed.SampleStock(t).Upgraded(t)
 	c.second.run(0, "apply")
@@ -145,6 +146,7 @@ func TestRollingUpgradeThatEndsOnTheServerWithNoAgent(t *testing.T) {
 }
 
 func TestRollingUpgradeThatStartsOnTheServerWithNoAgent(t *testing.T) {
+	testbed.Full(t)
 	c := newTrio(t)
 	next := testbed.SampleStock(t).Upgraded(t)
 	c.first.run(0, "apply")
@@ -164,6 +166,7 @@ func TestRollingUpgradeThatStartsOnTheServerWithNoAgent(t *testing.T) {
 }
 
 func TestServersAgreeThroughAbsencesAndFights(t *testing.T) {
+	testbed.Full(t)
 	c := newTrio(t)
 	for _, s := range []*server{c.first, c.second} {
 		s.budget(cpuBudget(metrics, "10m"))

@@ -74,6 +74,7 @@ func (s *traefikServer) configure(policy, values string) {
 }
 
 func TestTraefikKeepsItsBudgetAndTheOperatorsConfig(t *testing.T) {
+	testbed.Full(t)
 	s := newTraefikServer(t, "helm4")
 	stockSpec := s.chartSpec()
 	// The config is in a file of several documents, behind a link into a checkout.
@@ -240,6 +241,7 @@ func TestTraefikOfK3sOwnManifestsKeepsItsBudgetThroughUpgrades(t *testing.T) {
 }
 
 func TestAnAgentThatAppliesBudgetsTraefikAsK3sFirstInstallsIt(t *testing.T) {
+	testbed.Full(t)
 	t.Parallel()
 	c := testbed.NewCluster(t)
 	s := &traefikServer{tier: helmtier.Enable(t, c, "helm3"), server: join(t, c, "node1", testbed.Stock{})}

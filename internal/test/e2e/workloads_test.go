@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"sigs.k8s.io/yaml"
+
+	"github.com/k3s-budget/k3s-budget/internal/test/testbed"
 )
 
 // workloadYAML is a workload of one pod in the default namespace. meta is added to its metadata.
@@ -215,6 +217,7 @@ func TestBadWorkloadEntriesChangeNothing(t *testing.T) {
 }
 
 func TestAFailureMidwayKeepsEarlierEntriesAndApplyFinishesTheJob(t *testing.T) {
+	testbed.Full(t)
 	s := newServer(t)
 	for _, name := range []string{"a", "b", "c"} {
 		s.install(workloadYAML("Deployment", name, "", oneContainer("100m")))

@@ -50,6 +50,7 @@ spec: {policyName: forbid, validationActions: [Deny]}
 `
 
 func TestAPlaneIsReusedOnlyWhenNothingOfTheLastTestIsLeft(t *testing.T) {
+	Full(t)
 	t.Parallel()
 	Tool(t, "kine")
 	own := &pool{open: true}
