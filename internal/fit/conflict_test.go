@@ -100,7 +100,7 @@ func TestPortsRulesAndOtherResourcesDecideAsInTheScheduler(t *testing.T) {
 		"with the old pod stopped":       {strategy: gap, spec: alone, want: "fits"},
 		"within a revision":              {strategy: surge, spec: avoiding("dns", revision), want: "fits"},
 		"against other revisions":        {strategy: surge, spec: avoiding("dns", "mis"+revision), want: "anti-affinity with /dns, old in the way"},
-		"scaling keeps the revision":     {strategy: surge, spec: avoiding("dns", revision), edit: scaleTo(2), want: "anti-affinity with /dns"},
+		"scaling keeps the revision":     {strategy: surge, spec: avoiding("dns", revision), edit: scaleToTwo, want: "anti-affinity with /dns"},
 		"against another workload":       {strategy: gap, spec: avoiding("user", ""), others: pods{on("a", "")}, want: "anti-affinity with /user"},
 		"which is in another namespace":  {strategy: gap, spec: avoiding("user", ""), others: pods{on("a", "", elsewhere)}, want: "fits"},
 		"that the term names":            {strategy: gap, spec: avoiding("user", "namespaces: [other]"), others: pods{on("a", "", elsewhere)}, want: "anti-affinity with other/user"},
@@ -112,10 +112,10 @@ func TestPortsRulesAndOtherResourcesDecideAsInTheScheduler(t *testing.T) {
 		"affinity to a pod that is gone": {strategy: recreate, spec: joining("user"), want: "affinity"},
 		"affinity to its own kind":       {strategy: recreate, spec: joining("dns"), want: "fits"},
 		"spares the pod that it needs":   {strategy: surge, spec: gpu + joining("user") + critical, others: pods{on("a", gpu)}, want: "resource 1 example.com/gpu, old in the way"},
-		"two replicas, one node":         {strategy: surge, spec: spread, edit: scaleTo(2), want: "fits"},
-		"and a cordoned one":             {strategy: surge, spec: spread, nodes: cordoned, edit: scaleTo(2), want: "spread"},
-		"which the policy leaves out":    {strategy: surge, spec: spreading("nodeTaintsPolicy: Honor"), nodes: cordoned, edit: scaleTo(2), want: "fits"},
-		"too few domains":                {strategy: surge, spec: spreading("minDomains: 2"), edit: scaleTo(2), want: "spread"},
+		"two replicas, one node":         {strategy: surge, spec: spread, edit: scaleToTwo, want: "fits"},
+		"and a cordoned one":             {strategy: surge, spec: spread, nodes: cordoned, edit: scaleToTwo, want: "spread"},
+		"which the policy leaves out":    {strategy: surge, spec: spreading("nodeTaintsPolicy: Honor"), nodes: cordoned, edit: scaleToTwo, want: "fits"},
+		"too few domains":                {strategy: surge, spec: spreading("minDomains: 2"), edit: scaleToTwo, want: "spread"},
 		"surge beside a cordoned node":   {strategy: surge, spec: spread, nodes: cordoned, want: "spread, old in the way"},
 		"spread within a revision":       {strategy: surge, spec: spreading(revision), nodes: cordoned, want: "fits"},
 		"a stopping pod is not spread":   {strategy: gap, spec: spread, nodes: cordoned, want: "fits"},
@@ -149,9 +149,7 @@ func TestPortsRulesAndOtherResourcesDecideAsInTheScheduler(t *testing.T) {
 	}
 }
 
-func scaleTo(replicas int32) func(*fit.Step) {
-	return func(s *fit.Step) { s.After.Spec.Replicas, s.Restarts = &replicas, false }
-}
+func scaleToTwo(s *fit.Step) { s.After.Spec.Replicas, s.Restarts = new(int32(2)), false }
 
 func TestVictimsOfEveryNewPodAreNamed(t *testing.T) {
 	const agent = "DaemonSet/agent"

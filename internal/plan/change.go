@@ -189,10 +189,10 @@ func (c *Change) Eviction() error {
 
 // Refusal says why the goal must not be written, whatever the flags.
 func (c *Change) Refusal() error {
-	if c.Eviction() != nil {
-		return nil
+	if c.Eviction() == nil {
+		return c.Why(Refused)
 	}
-	return c.Why(Refused)
+	return nil
 }
 
 // Writable reports whether the goal is ours to reach.

@@ -67,9 +67,9 @@ func week() (*usage.Report, *recommend.Advice) {
 	}
 }
 
-func printed(t *testing.T, format Format, report *usage.Report, advice *recommend.Advice, q review.Query) string {
+func printed(t *testing.T, format Format, report *usage.Report, advice *recommend.Advice) string {
 	t.Helper()
-	r, err := review.Of(report, advice, q)
+	r, err := review.Of(report, advice, review.Query{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -100,18 +100,18 @@ func TestEveryFormatOpensWithTheConclusion(t *testing.T) {
 		CSV:      {"node,,,node1,,cpu,millicores,,2000,1400,,300,,,550,850,,", "risk,,,media/films,app,", "container,web,StatefulSet,shop,app,cpu,millicores,2,,500,4000,,40,40,50,,604800,"},
 		HTML:     {"1400m 70%", freed, "its peak is near", "web/shop", "advice <b>50m", "<span>600m</span><span>300m</span>", `class="advice" d="M0 91.7H168"`, "↑ limit 4000m", "Jan 8", `class="limit" d="M0 33.3H168"`},
 	} {
-		inOrder(t, printed(t, format, report, advice, review.Query{}), phrases...)
+		inOrder(t, printed(t, format, report, advice), phrases...)
 	}
 }
 
 func TestWithoutAdviceNothingIsCalledSafe(t *testing.T) {
 	report, _ := week()
-	text := printed(t, Text, report, nil, review.Query{})
+	text := printed(t, Text, report, nil)
 	inOrder(t, text, "node1 CPU 2000m 1400m 70% 300m 15% node1 Memory")
 	if strings.Contains(text, "risk") || strings.Contains(text, "free") {
 		t.Errorf("a conclusion with no advice:\n%s", text)
 	}
-	inOrder(t, printed(t, JSON, report, nil, review.Query{}), `"freed": null, "risks": null`)
+	inOrder(t, printed(t, JSON, report, nil), `"freed": null, "risks": null`)
 }
 
 func TestAQueryChoosesAndOrdersTheRows(t *testing.T) {
@@ -151,7 +151,7 @@ func TestTheCSVIsOneTableWithNoFormula(t *testing.T) {
 	for _, text := range []string{"=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t=1", "\r=1", "a;=1", "a,\"b\"\n=1"} {
 		advice.Risks = append(advice.Risks, recommend.Risk{Workload: text, Container: text, Why: text})
 	}
-	table, err := csv.NewReader(strings.NewReader(printed(t, CSV, report, advice, review.Query{}))).ReadAll()
+	table, err := csv.NewReader(strings.NewReader(printed(t, CSV, report, advice))).ReadAll()
 	if want := 1 + 2 + len(advice.Risks) + 2*5; err != nil || len(table) != want {
 		t.Fatalf("%d rows, want %d: %v", len(table), want, err)
 	}
@@ -168,7 +168,7 @@ func TestThePageEscapesRisksAndHidesCredentials(t *testing.T) {
 	report, advice := week()
 	advice.Risks = []recommend.Risk{{Workload: "<img>", Container: "<img>x", Why: "<img>"}}
 	report.Warnings = []error{errors.New("<img> http://me:hunter2@prometheus")}
-	if page := printed(t, HTML, report, advice, review.Query{}); strings.Contains(page, "<img") || strings.Contains(page, "hunter2") {
+	if page := printed(t, HTML, report, advice); strings.Contains(page, "<img") || strings.Contains(page, "hunter2") {
 		t.Errorf("%.6000s", page)
 	}
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/usage"
-	"github.com/k3s-budget/k3s-budget/internal/usage/review"
 )
 
 // showUsage prints 14 minutes of a container, with a gap in the middle.
@@ -22,7 +21,7 @@ func showUsage(t *testing.T, format Format, name string) string {
 	}
 	s := usage.NewSummary(start.Add(13*time.Minute), usage.Span(14*time.Minute), func(usage.Key) bool { return true })
 	s.Add(hour)
-	return printed(t, format, s.Report(map[usage.Key]fit.Amount{key: {CPU: 100}}), nil, review.Query{})
+	return printed(t, format, s.Report(map[usage.Key]fit.Amount{key: {CPU: 100}}), nil)
 }
 
 func TestUsageShowsGapsAsGaps(t *testing.T) {

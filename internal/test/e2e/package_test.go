@@ -47,7 +47,7 @@ func TestTheDebFromInstallToPurge(t *testing.T) {
 	m.Run("systemctl stop k3s k3s-budget; systemctl start multi-user.target; systemctl start k3s")
 	m.Run(`(($(` + showAgent("ActiveEnterTimestampMonotonic") + `) <= $(systemctl show k3s --value --property InactiveExitTimestampMonotonic)))`)
 	m.Run("systemctl restart k3s")
-	m.awaitDeployed(defaultDataDir, "after-restart")
+	m.awaitDeployed("after-restart")
 	m.Run("k3s-budget verify")
 	equal(t, "revisions", m.api.revisions(), "2 2 2")
 	m.UpgradeK3s(testbed.SampleStock(t).Upgraded(t))
@@ -66,7 +66,7 @@ func TestTheDebFromInstallToPurge(t *testing.T) {
 	equal(t, "the same agent runs", m.agent("MainPID") == pid, false)
 	equal(t, "the running version", m.Run("/proc/"+m.agent("MainPID")+"/exe --version"), "k3s-budget version "+newVersion)
 	equal(t, "the files", m.files(kept), before)
-	m.awaitDeployed(defaultDataDir, "after-upgrade")
+	m.awaitDeployed("after-upgrade")
 	equal(t, "revisions", m.api.revisions(), "3 3 3")
 
 	t.Log("Removal hands the addons back, and keeps the record, the state and the budget.")
@@ -99,10 +99,10 @@ func TestTheDebFromInstallToPurge(t *testing.T) {
 }
 
 // awaitDeployed returns once k3s has made a whole pass over its manifests.
-func (m *machine) awaitDeployed(dataDir, name string) {
+func (m *machine) awaitDeployed(name string) {
 	m.t.Helper()
 	manifest := "{apiVersion: v1, kind: ConfigMap, metadata: {namespace: default, name: " + name + "}}"
-	m.Run("echo '--- \n" + manifest + "' >" + dataDir + "/server/manifests/zz-" + name + ".yaml")
+	m.Run("echo '--- \n" + manifest + "' >" + defaultDataDir + "/server/manifests/zz-" + name + ".yaml")
 	m.api.until("k3s to make a pass", func() bool {
 		_, err := m.Client.CoreV1().ConfigMaps("default").Get(m.t.Context(), name, metav1.GetOptions{})
 		return err == nil

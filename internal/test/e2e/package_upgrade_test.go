@@ -47,7 +47,7 @@ func TestTheFirstReleasesDebIsUpgradedWithNothingRolledOrLost(t *testing.T) {
 	m.Run(`echo 'K3S_BUDGET_FLAGS="--listen 127.0.0.1:9850"' >/etc/default/k3s-budget; systemctl restart k3s-budget`)
 	m.says("k3s-budget apply")
 	m.awaits("k3s-budget verify", "")
-	m.awaitDeployed(defaultDataDir, "before-upgrade")
+	m.awaitDeployed("before-upgrade")
 	undisturbed := func() string {
 		return strings.Join([]string{
 			m.api.templatesAndPods(func(*corev1.Pod) bool { return false }),
@@ -72,7 +72,7 @@ func TestTheFirstReleasesDebIsUpgradedWithNothingRolledOrLost(t *testing.T) {
 	m.says("k3s-budget apply -o json", `"changed": false`)
 	// No traefik runs here, so only the history knows it.
 	m.says("k3s-budget usage -o json | grep traefik", `"traefik"`)
-	m.awaitDeployed(defaultDataDir, "after-upgrade")
+	m.awaitDeployed("after-upgrade")
 	equal(t, "the cluster, the files and the record", undisturbed(), before)
 
 	t.Log("The new agent holds the budget, and revert gives back the owners' values.")

@@ -49,9 +49,9 @@ func (s *traefikServer) get(object, path string) string {
 	return s.system("get", object, "-o", "jsonpath={"+path+"}")
 }
 
-func (s *traefikServer) resources(object string) string {
+func (s *traefikServer) resources() string {
 	s.t.Helper()
-	return s.get(object, ".spec.template.spec.containers[0].resources")
+	return s.get("deployment/traefik", ".spec.template.spec.containers[0].resources")
 }
 
 // chartSpec is traefik's HelmChart, with whether we are among its managers.
@@ -117,7 +117,7 @@ stringData:
 
 	s.run(0, "apply").neverSays(hush)
 	const budgeted = `{"limits":{"memory":"128Mi"},"requests":{"cpu":"10m","memory":"80Mi"}}`
-	equal(t, "the resources", s.resources("deployment/traefik"), budgeted)
+	equal(t, "the resources", s.resources(), budgeted)
 	s.ran(1)
 	equal(t, "the rollouts", s.rolloutsIn("kube-system", traefik), "3")
 	s.run(0, "verify")
@@ -138,7 +138,7 @@ stringData:
 	must(t, os.WriteFile(checkout, []byte(file(8081, "250m")), 0o600))
 	s.Restart()
 	redeployed("8081")
-	equal(t, "the resources after an upgrade and a new config", s.resources("deployment/traefik"), budgeted)
+	equal(t, "the resources after an upgrade and a new config", s.resources(), budgeted)
 
 	s.awaitVerified()
 	agent.stop()
@@ -146,7 +146,7 @@ stringData:
 
 	s.run(0, "revert").says("250m")
 	s.ran(1)
-	equal(t, "the resources after revert", s.resources("deployment/traefik"), `{"limits":{"memory":"128Mi"},"requests":{"cpu":"250m"}}`)
+	equal(t, "the resources after revert", s.resources(), `{"limits":{"memory":"128Mi"},"requests":{"cpu":"250m"}}`)
 	equal(t, "the operator's port", s.get("service/traefik", ".spec.ports[0].port"), "8081")
 	equal(t, "the HelmChart after revert", s.chartSpec(), strings.NewReplacer("1.0.0", "2.0.0", `\"1.0\"`, `\"2.0\"`).Replace(stockSpec))
 }
@@ -176,7 +176,7 @@ spec: {containers: [{name: hog, image: hog, resources: {requests: {cpu: 3950m}}}
 	patchedOnly("20m", "would uninstall the release")
 	s.run(0, "revert")
 	s.ran(0)
-	equal(t, "the resources after revert", s.resources("deployment/traefik"), "{}")
+	equal(t, "the resources after revert", s.resources(), "{}")
 	equal(t, "the Service", s.get("service/traefik", ".metadata.uid"), address)
 }
 
@@ -237,7 +237,7 @@ func TestTraefikOfK3sOwnManifestsKeepsItsBudgetThroughUpgrades(t *testing.T) {
 	_, err := s.TryKubectl("apiVersion: helm.cattle.io/v1\nkind: HelmChart\nmetadata: {name: traefik, namespace: kube-system}", "apply", "--server-side", "--field-manager=k3s-budget", "-f", "-")
 	must(t, err)
 	s.ran(1)
-	equal(t, "the resources after undoing by hand", s.resources("deployment/traefik"), "{}")
+	equal(t, "the resources after undoing by hand", s.resources(), "{}")
 }
 
 func TestAnAgentThatAppliesBudgetsTraefikAsK3sFirstInstallsIt(t *testing.T) {
@@ -251,6 +251,6 @@ func TestAnAgentThatAppliesBudgetsTraefikAsK3sFirstInstallsIt(t *testing.T) {
 	s.Upgrade(helmtier.WithTraefik(testbed.Stock{}))
 	agent.awaits("msg=applied entry=traefik")
 	s.ran(2)
-	equal(t, "traefik's resources", s.resources("deployment/traefik"), `{"requests":{"cpu":"10m","memory":"80Mi"}}`)
+	equal(t, "traefik's resources", s.resources(), `{"requests":{"cpu":"10m","memory":"80Mi"}}`)
 	agent.neverSays("level=ERROR")
 }
