@@ -18,8 +18,6 @@ var errDiffers = errors.New("there are differences")
 func main() {
 	// Go's own exit code for a crash is 2, which here means differences.
 	debug.SetTraceback("crash")
-	// A command is over in moments, and most of what it allocates stays in use until then.
-	debug.SetGCPercent(200)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	app := &app{out: report.NewPrinter(os.Stdout, os.Stderr, os.Args[1:])}
 	err := app.root().ExecuteContext(ctx)
