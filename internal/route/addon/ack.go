@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -132,16 +134,17 @@ func (l *look) await(ctx context.Context, file disk.File) error {
 		since = time.Now().Add(-patience)
 	}
 	var err error
-	var rejection string
+	var warnings []corev1.Event
 	if l.ack.object != nil {
-		rejection, err = l.rejection(ctx, later(since, file.Modified))
+		ofAddon := kube.Selector{Fields: "type=Warning,involvedObject.uid=" + string(l.ack.object.Metadata.UID)}
+		warnings, err = kube.List[corev1.Event](ctx, l.API, kube.Events.In(metav1.NamespaceSystem), ofAddon)
 	}
 	touch := func(at time.Time) {
 		l.Next = &plan.Action{Purpose: plan.Tidy, Do: func(context.Context) error { return disk.Touch(file.Path, at) }}
 	}
-	switch {
-	case rejection != "":
-		l.Set(plan.Rejected, fmt.Errorf("k3s rejected %s: %s", file.Path, rejection))
+	switch reason := rejection(warnings, l.Host.Node, file.Path, later(since, file.Modified)); {
+	case reason != "":
+		l.Set(plan.Rejected, fmt.Errorf("k3s rejected %s: %s", file.Path, reason))
 	case file.Modified.Before(since):
 		touch(later(since, time.Now()))
 	case l.Clock.Age(file.Path, fmt.Sprint(l.ack.checksum, file.Modified.UnixNano())) > cacheLag:
@@ -151,17 +154,17 @@ func (l *look) await(ctx context.Context, file disk.File) error {
 	return err
 }
 
-// rejection returns this server's last warning about the Addon since a time, or "".
-// Another server's is about its own file, and has the time of its own clock.
-func (l *look) rejection(ctx context.Context, since time.Time) (text string, _ error) {
-	warnings := kube.Selector{Fields: "type=Warning,involvedObject.uid=" + string(l.ack.object.Metadata.UID)}
-	events, err := kube.List[corev1.Event](ctx, l.API, kube.Events.In(metav1.NamespaceSystem), warnings)
-	for _, event := range events {
-		if cmp.Or(event.Source.Host, l.Host.Node) == l.Host.Node && event.LastTimestamp.After(since) {
+// rejection returns this server's last reason for not applying a file since a time, or "".
+// Another server's warning is about its own file, and has the time of its own clock.
+// An Addon also gets warnings about its other file, and about one that went during a poll.
+func rejection(warnings []corev1.Event, node, path string, since time.Time) (text string) {
+	for _, event := range warnings {
+		aboutFile := strings.Contains(event.Message, "/"+filepath.Base(path)+`"`) && !strings.HasSuffix(event.Message, syscall.ENOENT.Error())
+		if aboutFile && cmp.Or(event.Source.Host, node) == node && event.LastTimestamp.After(since) {
 			text, since = event.Reason+": "+event.Message, event.LastTimestamp.Time
 		}
 	}
-	return text, err
+	return text
 }
 
 func later(a, b time.Time) time.Time {

@@ -64,7 +64,7 @@ func TestTheHostAsK3sHasIt(t *testing.T) {
 		_, err := s.Client.CoreV1().Events("kube-system").Create(s.t.Context(), &corev1.Event{
 			ObjectMeta:     metav1.ObjectMeta{Name: "ahead"},
 			InvolvedObject: corev1.ObjectReference{Namespace: "kube-system", UID: types.UID(s.system("get", "addon", addon, "-o=jsonpath={.metadata.uid}"))},
-			Type:           corev1.EventTypeWarning, Reason: "ApplyManifestFailed",
+			Type:           corev1.EventTypeWarning, Reason: "ApplyManifestFailed", Message: `Applying manifest at "` + s.path(metricsCopy) + `" failed: no`,
 			Source: corev1.EventSource{Host: "node2"}, LastTimestamp: metav1.NewTime(time.Now().Add(time.Hour)),
 		}, metav1.CreateOptions{})
 		must(s.t, err)
