@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 
-	helmv1 "github.com/k3s-io/helm-controller/pkg/apis/helm.cattle.io/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -27,12 +26,12 @@ var (
 
 // chart is a HelmChart with all that helm-controller passes to helm for it.
 type chart struct {
-	helmv1.HelmChart
+	helmResource
 	// ours is the part of the spec that we own.
-	ours helmv1.HelmChartSpec
+	ours helmSpec
 	// values are everyone else's.
 	values values
-	policy helmv1.FailurePolicy
+	policy failurePolicy
 	// policyFrom is the object that decides the policy.
 	policyFrom kube.Ref
 }
@@ -44,18 +43,18 @@ func (c *chart) target() string { return cmp.Or(c.Spec.TargetNamespace, c.Namesp
 
 // readChart returns nil if the HelmChart is gone.
 func readChart(ctx context.Context, api *kube.Client, o owner.Owner) (*chart, error) {
-	live, err := kube.Get[helmv1.HelmChart](ctx, api, refOf(o))
+	live, err := kube.Get[helmResource](ctx, api, refOf(o))
 	if live == nil {
 		return nil, err
 	}
 	configRef := configs.Named(o.Namespace, o.Name)
-	config, err := kube.Get[helmv1.HelmChartConfig](ctx, api, configRef)
+	config, err := kube.Get[helmResource](ctx, api, configRef)
 	if err != nil {
 		return nil, err
 	}
-	c := &chart{HelmChart: *live}
-	c.policy, c.policyFrom = cmp.Or(c.Spec.FailurePolicy, helmv1.FailurePolicyReinstall), c.ref()
-	own := helmv1.HelmChartConfigSpec{ValuesContent: c.Spec.ValuesContent, Values: c.Spec.Values, ValuesSecrets: c.Spec.ValuesSecrets}
+	c := &chart{helmResource: *live}
+	c.policy, c.policyFrom = cmp.Or(c.Spec.FailurePolicy, reinstall), c.ref()
+	own := helmSpec{ValuesContent: c.Spec.ValuesContent, Values: c.Spec.Values, ValuesSecrets: c.Spec.ValuesSecrets}
 	if c.managed([]string{kube.Manager}, "valuesContent") {
 		c.ours.ValuesContent, own.ValuesContent = own.ValuesContent, ""
 	}
@@ -82,10 +81,10 @@ func readChart(ctx context.Context, api *kube.Client, o owner.Owner) (*chart, er
 }
 
 // addValues adds one object's sources, in helm-controller's order.
-func (c *chart) addValues(ctx context.Context, api *kube.Client, from kube.Ref, spec helmv1.HelmChartConfigSpec) error {
+func (c *chart) addValues(ctx context.Context, api *kube.Client, from kube.Ref, spec helmSpec) error {
 	c.values.add(from.String(), []byte(spec.ValuesContent))
-	if spec.Values != nil {
-		c.values.add(from.String(), spec.Values.Raw)
+	if len(spec.Values) > 0 {
+		c.values.add(from.String(), spec.Values)
 	}
 	for _, source := range spec.ValuesSecrets {
 		if len(source.Keys) == 0 || source.Name == "chart-values-"+c.Name {
@@ -121,7 +120,7 @@ func (c *chart) unsupported() error {
 	if _, off := c.Annotations["helmcharts.helm.cattle.io/unmanaged"]; off {
 		return fmt.Errorf("%s is marked as unmanaged, so helm-controller would not act on it", c.ref())
 	}
-	if c.Spec.Driver == helmv1.HelmDriverConfigMap {
+	if c.Spec.Driver == "configmap" {
 		return errors.New("its release is stored in ConfigMaps, which k3s-budget does not read")
 	}
 	return nil

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	helmv1 "github.com/k3s-io/helm-controller/pkg/apis/helm.cattle.io/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -55,7 +54,7 @@ func readJob(ctx context.Context, api *kube.Client, c *chart) (*job, error) {
 	case made && status == helm.Failed:
 		// Under the policy retry, the Job succeeds whatever helm did.
 		j.failure = fmt.Errorf("%s failed to upgrade the release", j.ref)
-		if c.policy != helmv1.FailurePolicyReinstall {
+		if c.policy != reinstall {
 			// Helm's own words may quote values.
 			j.failure = fmt.Errorf("%w; helm history -n %s %s says why, at revision %s", j.failure, c.target(), c.Name, release["version"])
 		}

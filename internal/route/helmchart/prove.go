@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"maps"
 
-	helmv1 "github.com/k3s-io/helm-controller/pkg/apis/helm.cattle.io/v1"
-
 	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 	"github.com/k3s-budget/k3s-budget/internal/route/helm"
@@ -62,7 +60,7 @@ func (l *look) obstacle() error {
 	switch c := l.chart; {
 	case c.unsupported() != nil:
 		return c.unsupported()
-	case c.policy == helmv1.FailurePolicyReinstall:
+	case c.policy == reinstall:
 		return fmt.Errorf("if a Job failed, helm-controller would uninstall the release, as the failurePolicy of %s is reinstall", c.policyFrom)
 	case c.values.fault != nil:
 		return c.values.fault

@@ -11,8 +11,6 @@ import (
 	"errors"
 	"fmt"
 
-	helmv1 "github.com/k3s-io/helm-controller/pkg/apis/helm.cattle.io/v1"
-
 	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
@@ -100,7 +98,7 @@ func (r Route) store(ctx context.Context, c *plan.Change) (err error) {
 	}
 	var add []*helm.Entry
 	if own != nil && c.Goal.Entry != nil && !c.Goal.NotStored && !own.Stored() && !l.hasKeys(own) {
-		if l.job.running && l.job.failure == nil && !c.Goal.Planning && l.chart.policy != helmv1.FailurePolicyReinstall {
+		if l.job.running && l.job.failure == nil && !c.Goal.Planning && l.chart.policy != reinstall {
 			// The proof is of the release that this Job will leave.
 			c.Store.Waiting = l.job.awaited
 			return nil

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	helmv1 "github.com/k3s-io/helm-controller/pkg/apis/helm.cattle.io/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -28,7 +27,7 @@ var handEdits = []string{"kubectl-edit", "kubectl-patch"}
 
 // write is all that we are to own of a HelmChart's spec.
 type write struct {
-	spec helmv1.HelmChartSpec
+	spec helmSpec
 	// due says that the HelmChart differs from it.
 	due bool
 }
@@ -139,16 +138,11 @@ func (l *look) defaulted(key helm.Key) bool {
 // send applies the write. The UID keeps it from creating a HelmChart, and the
 // version from landing on one whose values were not checked.
 func (l *look) send(ctx context.Context, w write, dryRun bool) error {
-	type applied struct {
-		metav1.TypeMeta
-		Metadata metav1.ObjectMeta    `json:"metadata"`
-		Spec     helmv1.HelmChartSpec `json:"spec,omitzero"`
-	}
 	c := l.chart
-	body := applied{c.TypeMeta, metav1.ObjectMeta{Namespace: c.Namespace, Name: c.Name, UID: c.UID}, w.spec}
+	body := helmResource{c.TypeMeta, metav1.ObjectMeta{Namespace: c.Namespace, Name: c.Name, UID: c.UID}, w.spec}
 	if !dryRun {
-		body.Metadata.ResourceVersion = c.ResourceVersion
+		body.ResourceVersion = c.ResourceVersion
 	}
-	_, err := kube.Write[applied]{Ref: c.ref(), Body: body, DryRun: dryRun, Force: true}.Patch(ctx, l.api, types.ApplyPatchType)
+	_, err := kube.Write[helmResource]{Ref: c.ref(), Body: body, DryRun: dryRun, Force: true}.Patch(ctx, l.api, types.ApplyPatchType)
 	return err
 }
