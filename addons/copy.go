@@ -2,6 +2,7 @@ package addons
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"reflect"
 	"slices"
@@ -43,6 +44,9 @@ func (a Addon) Copy(stock []byte, entry *budget.Entry) ([]byte, error) {
 		return edit.Path[1] == "strategy" && !reflect.DeepEqual(w.Spec.Strategy, before.Spec.Strategy) ||
 			edit.Path[1] == "minReadySeconds" && w.Spec.MinReadySeconds != before.Spec.MinReadySeconds
 	})
+	if entry.Rollout == budget.Surge && len(entry.Patches) > 0 {
+		edits = append(edits, configEdits(stock, patched)...)
+	}
 	body, err := yamledit.Apply(patched, w.Kind, a.Name, append(valueEdits(w, values), edits...))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", a.Stock, err)
@@ -90,6 +94,29 @@ func valueEdits(w *workload.Workload, values budget.Values) []yamledit.Edit {
 		edits = append(edits, edit)
 	}
 	return edits
+}
+
+// configEdits make a patch of a ConfigMap's data start a new pod, which shows
+// whether it works. CoreDNS keeps running on its old Corefile if the new one is
+// wrong, and would fail only at its next start, with nothing left to roll back.
+func configEdits(stock, patched []byte) []yamledit.Edit {
+	config := configIn(patched)
+	if bytes.Equal(config, configIn(stock)) {
+		return nil
+	}
+	return []yamledit.Edit{{Path: []string{"spec", "template", "metadata", "annotations", "k3s-budget/config-checksum"}, Value: strconv.Quote(disk.Sum(config)[:16])}}
+}
+
+// configIn returns the data of the ConfigMaps in a manifest that is known to decode.
+func configIn(manifest []byte) (config []byte) {
+	objects, _ := object.Decode(manifest)
+	for _, o := range objects {
+		var configMap corev1.ConfigMap
+		if o.Ref.Type.Kind == "ConfigMap" && json.Unmarshal(o.JSON, &configMap) == nil {
+			config = fmt.Appendf(config, "%q", configMap.Data)
+		}
+	}
+	return config
 }
 
 func rolloutEdits(w *workload.Workload, rollout budget.Rollout) []yamledit.Edit {

@@ -14,6 +14,7 @@ import (
 	"github.com/k3s-budget/k3s-budget/addons"
 	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/host/disk"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 	"github.com/k3s-budget/k3s-budget/internal/record/header"
 	"github.com/k3s-budget/k3s-budget/internal/test/testbed/realstock"
 )
@@ -115,6 +116,25 @@ func TestStockWithCRLFAndBOMGivesTheSameCopy(t *testing.T) {
 			if want := strings.ReplaceAll(body(clean), "\n", "\r\n"); body(made) != want {
 				t.Errorf("%s:\n%s", entry.Name, udiff.Unified("want", "got", want, body(made)))
 			}
+		}
+	})
+}
+
+func TestSurgeStartsANewPodForEachPatchedConfig(t *testing.T) {
+	eachSet(t, func(t *testing.T, dir string) {
+		addon, stock := stockOf(t, dir, budget.CoreDNS)
+		checksum := func(rollout, patch string) string {
+			made, err := addon.Copy(stock, parse(t, "coredns: {rollout: "+rollout+", patches: [{target: {kind: ConfigMap}, patch: "+patch+"}]}").Entries[0])
+			must(t, err)
+			w, err := workload.Decode(objectsOf(t, made).Find(addon.Deployment()))
+			must(t, err)
+			return w.Spec.Template.Annotations["k3s-budget/config-checksum"]
+		}
+		if a, b := checksum("surge", "{data: {Corefile: a}}"), checksum("surge", "{data: {Corefile: b}}"); a == "" || b == "" || a == b {
+			t.Errorf("two Corefiles gave the checksums %q and %q", a, b)
+		}
+		if got := checksum("surge", "{metadata: {labels: {a: b}}}") + checksum("stock", "{data: {Corefile: a}}"); got != "" {
+			t.Errorf("a label, or a rollout with a gap, restarts the pod: %q", got)
 		}
 	})
 }

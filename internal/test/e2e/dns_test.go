@@ -31,6 +31,20 @@ func TestRealCoreDNSHasAReadyPodThroughoutApplyAndRevert(t *testing.T) {
 	equal(t, "revisions", s.revisions(), "3 3 3")
 }
 
+func TestCorefileThatCoreDNSCannotStartWithIsRolledBack(t *testing.T) {
+	testbed.Full(t)
+	t.Parallel()
+	s, node := newRealServer(t)
+	s.guardDNS()
+	s.run(0, "apply", coredns)
+	corefile := func() string { return s.system("get", "configmap", coredns, "-o=jsonpath={.data.Corefile}") }
+	stock := corefile()
+	s.budget("addons: {coredns: {requests: {cpu: 50m}, patches: [{target: {kind: ConfigMap}, patch: {data: {Corefile: \".:53 {\\n  forwrad . 127.0.0.1\\n}\"}}}]}}")
+	s.run(1, "apply", "--timeout", "15s").says("the previous state is restored")
+	equal(t, "the Corefile", corefile(), stock)
+	node.AwaitDNS()
+}
+
 // BenchmarkDNSAnswersLost counts the answers lost per rollout, at 50 queries a second.
 func BenchmarkDNSAnswersLost(b *testing.B) {
 	const rounds = 3
