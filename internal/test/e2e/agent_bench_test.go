@@ -30,6 +30,8 @@ func procFigure(b *testing.B, pid int, file, label string) float64 {
 	return value
 }
 
+func residentMiB(b *testing.B, pid int) float64 { return procFigure(b, pid, "status", "VmRSS:") / 1024 }
+
 // cpuNanoseconds sums the threads' run times, as /proc/PID/stat counts only in 10 ms.
 func cpuNanoseconds(b *testing.B, pid int) (sum float64) {
 	files, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))
@@ -83,7 +85,7 @@ func BenchmarkIdleAgentBesideKubectlWatch(b *testing.B) {
 	b.ReportMetric(procFigure(b, ours, "io", "write_bytes:")-written, "bytes-written")
 	b.ReportMetric(1000*(cpuNanoseconds(b, ours)-cpu)/float64(window), "millicores")
 	b.ReportMetric(1000*(cpuNanoseconds(b, theirs)-peerCPU)/float64(window), "millicores-peer")
-	reportBeside(b, "rss-MiB", procFigure(b, ours, "status", "VmRSS:")/1024, procFigure(b, theirs, "status", "VmRSS:")/1024)
+	reportBeside(b, "rss-MiB", residentMiB(b, ours), residentMiB(b, theirs))
 }
 
 // BenchmarkUpgradeToNewCopy times an upgrade at k3s's own pace. New stock is

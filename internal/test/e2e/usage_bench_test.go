@@ -7,9 +7,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -60,23 +57,6 @@ func withKubelets(b *testing.B, c *testbed.Cluster) string {
 	})
 }
 
-// spent returns a running process's CPU time and resident MiB.
-func spent(p *process) (cpu time.Duration, rss float64) {
-	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", p.cmd.Process.Pid))
-	for _, thread := range threads {
-		text, err := os.ReadFile(thread)
-		must(p.t, err)
-		nanoseconds, err := strconv.ParseInt(strings.Fields(string(text))[0], 10, 64)
-		must(p.t, err)
-		cpu += time.Duration(nanoseconds)
-	}
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
-	must(p.t, err)
-	kib, err := strconv.ParseFloat(string(regexp.MustCompile(`VmRSS:\s*(\d+)`).FindSubmatch(status)[1]), 64)
-	must(p.t, err)
-	return cpu, kib / 1024
-}
-
 // BenchmarkMeasuring runs an agent on 14 days of noisy history for one write
 // period, beside one with --measure=false, and then times usage.
 func BenchmarkMeasuring(b *testing.B) {
@@ -117,15 +97,14 @@ func BenchmarkMeasuring(b *testing.B) {
 			}
 			time.Sleep(time.Minute)
 			const period = 5 * time.Minute
-			before := map[string]time.Duration{}
+			before := map[string]float64{}
 			for name, p := range agents {
-				before[name], _ = spent(p)
+				before[name] = cpuNanoseconds(b, p.cmd.Process.Pid)
 			}
 			time.Sleep(period)
 			for name, p := range agents {
-				cpu, rss := spent(p)
-				b.ReportMetric(1000*float64(cpu-before[name])/float64(period), name+"-millicores")
-				b.ReportMetric(rss, name+"-RSS-MiB")
+				b.ReportMetric(1000*(cpuNanoseconds(b, p.cmd.Process.Pid)-before[name])/float64(period), name+"-millicores")
+				b.ReportMetric(residentMiB(b, p.cmd.Process.Pid), name+"-RSS-MiB")
 				p.stop()
 			}
 			if seen := s.usage("--window", "4m")[keys[0].Name+" "+keys[0].Container].CPU.SeenSeconds; seen < 120 {
