@@ -64,7 +64,7 @@ func (a Address) String() string {
 const addressForm = "write namespace/name, or namespace/kind/name"
 
 // customKind is the kind of a custom resource, which can be budgeted through its pods.
-var customKind = regexp.MustCompile(`^[a-z][a-z0-9]{0,62}$`)
+var customKind = regexp.MustCompile(`^[a-z][a-z0-9]*$`)
 
 func notAKind(name string) error {
 	return refuse(show(name)+" is not a kind that can be budgeted", suggest(name, kinds.Spellings()))
@@ -104,7 +104,7 @@ func parseAddress(name string) (Address, error) {
 		if a.Kind = kind.Name(); !known {
 			a.Kind = parts[1]
 		}
-		if !known && (!customKind.MatchString(a.Kind) || a.Kind == "pod") {
+		if !known && (!customKind.MatchString(a.Kind) || len(a.Kind) > validation.DNS1035LabelMaxLength || a.Kind == "pod") {
 			return a, notAKind(a.Kind)
 		}
 	default:

@@ -109,8 +109,10 @@ func (v Value) String() string {
 // MarshalText writes the quantity in its canonical form, or "none".
 func (v Value) MarshalText() ([]byte, error) { return []byte(v.String()), nil }
 
-// runaway matches numbers that apimachinery would spend minutes expanding.
-var runaway = regexp.MustCompile(`[eE][+-]?0*[1-9]\d{2}|\d{64}`)
+// apimachinery would spend minutes expanding a very long number, or a huge exponent.
+const maxStoredQuantity = 63
+
+var hugeExponent = regexp.MustCompile(`[eE][+-]?0*[1-9]\d\d`)
 
 // UnmarshalText takes whatever Kubernetes takes, since an owner's own values
 // are stored too. Entry.Validate holds a budget's values to the stricter rules.
@@ -119,7 +121,7 @@ func (v *Value) UnmarshalText(text []byte) error {
 		*v = Value{}
 		return nil
 	}
-	if runaway.Match(text) {
+	if len(text) > maxStoredQuantity || hugeExponent.Match(text) {
 		return fmt.Errorf("%.40q is out of range for a quantity", text)
 	}
 	q, err := resource.ParseQuantity(string(text))
