@@ -1,9 +1,11 @@
 package budget
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"regexp"
 	"sort"
 	"strconv"
@@ -51,8 +53,7 @@ func readText(source string, r io.Reader) (string, error) {
 		case strings.HasPrefix(rest, "//"):
 			return "", at.refuse("// does not start a comment in YAML", "write # instead")
 		default:
-			// Twice, since in a:{b:1} the two matches share the brace.
-			lines[i] = tightColon.ReplaceAllString(tightColon.ReplaceAllString(line, "$1 $2"), "$1 $2")
+			lines[i] = spaceColons(line)
 		}
 		lines[i] += exact
 	}
@@ -65,10 +66,6 @@ func printable(r rune) rune {
 	}
 	return ' '
 }
-
-// tightColon matches cpu:50m, which YAML reads as one word. No name or value
-// outside a patch holds a colon, so it can only be a key and its value.
-var tightColon = regexp.MustCompile(`((?:^|[{,])\s*[A-Za-z][\w./-]*:)([^\s:])`)
 
 // plainSpace undoes what pasting from a web page does to spaces.
 func plainSpace(r rune) rune {
@@ -133,7 +130,7 @@ func syntaxError(source, text string, err error) error {
 	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
 		return at.refuse("this line is indented with a tab", "indent with spaces: YAML does not allow tabs there")
 	}
-	return at.refuse(fmt.Sprintf("not valid YAML: %.200s", cause), advice)
+	return cmp.Or(at.checkColonsAbove(lines[:at.line]), at.refuse(fmt.Sprintf("not valid YAML: %.200s", cause), advice))
 }
 
 // faultyLine finds the line of a syntax error. The library names no line for
@@ -150,7 +147,7 @@ func faultyLine(lines []string, err error) int {
 		return min(max(line, 1), len(lines))
 	}
 	return 1 + sort.Search(len(lines)-1, func(i int) bool {
-		_, probe := decode(strings.Join(lines[:i+1], ""), 2)
+		_, probe := decode(strings.Join(lines[:i+1], ""), math.MaxInt)
 		return probe != nil && probe.Error() == err.Error()
 	})
 }

@@ -171,7 +171,7 @@ func readBodies(it item) (bodies []json.RawMessage, err error) {
 	roots := []*yaml.Node{it.node}
 	if it.node.Kind == yaml.ScalarNode {
 		if roots, err = decode(it.node.Value, math.MaxInt); err != nil {
-			return nil, it.refuse("the patch is not valid YAML: "+yamlPrefix.ReplaceAllString(err.Error(), "in its line ${1}: "), "check its indentation, colons and quotes")
+			return nil, patchSyntaxError(it, err)
 		}
 	}
 	for _, root := range roots {
@@ -180,6 +180,9 @@ func readBodies(it item) (bodies []json.RawMessage, err error) {
 		}
 		if root.Kind != yaml.MappingNode && root.Kind != yaml.SequenceNode {
 			return nil, it.refuse("expected a list of operations or a part of an object, found "+show(root.Value), "write the patch itself, and not the name of a file")
+		}
+		if key := tightFlowKey(root); key != nil {
+			return nil, it.within(key.Line).checkColon(key.Value)
 		}
 		body, err := toJSON(root)
 		if err != nil {
@@ -190,6 +193,30 @@ func readBodies(it item) (bodies []json.RawMessage, err error) {
 		}
 	}
 	return bodies, nil
+}
+
+// within returns the place in the file of a line that the parser gave for a patch.
+// Text keeps its lines only after a |, so any other text is placed at its key.
+func (it item) within(line int) place {
+	switch {
+	case it.node.Kind != yaml.ScalarNode:
+		return place{it.source, line, it.path}
+	case it.node.Style&yaml.LiteralStyle != 0:
+		return place{it.source, it.node.Line + line, it.path}
+	}
+	return it.place
+}
+
+func patchSyntaxError(it item, err error) error {
+	lines := strings.SplitAfter(it.node.Value, "\n")
+	faulty := faultyLine(lines, err)
+	at := it.within(faulty)
+	if at != it.place {
+		if slip := at.checkColonsAbove(lines[:faulty]); slip != nil {
+			return slip
+		}
+	}
+	return at.refuse("the patch is not valid YAML: "+yamlPrefix.ReplaceAllString(err.Error(), ""), "check its indentation, colons and quotes")
 }
 
 // toJSON keeps a date as the text that it was written as.

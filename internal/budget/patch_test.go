@@ -64,6 +64,29 @@ func TestBadPatchIsRefusedWithItsLine(t *testing.T) {
 	}
 }
 
+func TestMissingSpaceInAPatchIsRefusedWithItsLine(t *testing.T) {
+	const target, item = "    - target: {kind: Service}\n", ": addons.coredns.patches[0]"
+	for _, c := range [][2]string{
+		{"    - target:\n        kind:Service\n        name: a", "5: a space is missing after kind:"},
+		{"    - target:\n        kind:Service\n\n        name:a\n        namespace: b", "5: a space is missing after kind:"},
+		{"    - target:\n        name: a\n        kind:Service\n      patch: {a: b}", "6: a space is missing after kind:"},
+		{"    - kind:Service\n      metadata: {name: a}", "4: a space is missing after kind:"},
+		{"    - target:\n        kind:Service\n      patch: {a: b}", "5" + item + ".target: a space is missing after kind:"},
+		{"    - target: {kind:Service}", "4" + item + ".target: a space is missing after kind:"},
+		{"    - target:{kind: Service}", "4" + item + ": a space is missing after target:"},
+		{target + "      patch: |\n        - op:remove\n          path: /a", "6" + item + ".patch: a space is missing after op:"},
+		{target + "      patch: |\n        spec:\n          selector: {app:web}", "7" + item + ".patch: a space is missing after app:"},
+		{target + "      patch:\n        spec:\n          selector: {app:web}", "7" + item + ".patch: a space is missing after app:"},
+		// A value may hold a colon, and is then not what is wrong.
+		{target + "      patch: |\n        groups:\n        - system:nodes\n        a: [", "8" + item + ".patch: the patch is not valid YAML"},
+	} {
+		if _, err := read(patchesHead + c[0]); err == nil || !strings.HasPrefix(err.Error(), "b.yaml:"+c[1]) {
+			t.Errorf("%s\ngot  %v\nwant %s", c[0], err, c[1])
+		}
+	}
+	mustRead(t, patchesHead+target+"      patch: {groups: [system:nodes], data: {'a:b': null, c:d: e}}")
+}
+
 func TestPatchesMayTotal256KiB(t *testing.T) {
 	file := func(extra int) string {
 		entry := func(name string, size int) string {

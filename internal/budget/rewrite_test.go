@@ -29,6 +29,8 @@ func TestRewriteKeepsWhatTheFileSays(t *testing.T) {
 			"\"version\": 1\n\"workloads\":\n  \"a/b\":\n    \"maxReplicas\": 3\n    requests:\n      cpu: 20m # was 100m; seen\n"},
 		"empty sections": {"---\n---\naddons: []\nworkloads: # later\n", "a/b",
 			"addons: []\nworkloads: # later\n  a/b:\n    requests:\n      cpu: 20m # was 100m; seen\n"},
+		"a link in a comment": {"workloads:\n  a/b:\n    replicas:2 # ours, https://example.org\n", "a/b",
+			"workloads:\n  a/b:\n    replicas: 2 # ours, https://example.org\n    requests:\n      cpu: 20m # was 100m; seen\n"},
 		"only comments": {"# Nothing yet.\n", Traefik,
 			"# Nothing yet.\nversion: 1\naddons:\n  traefik:\n    requests:\n      cpu: 20m # was 100m; seen\n"},
 	} {

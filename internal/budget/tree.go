@@ -98,6 +98,8 @@ func (it item) items(example string, canonical func(string) string) ([]item, err
 		return nil, nil
 	case it.node.Kind == yaml.SequenceNode:
 		return nil, it.refuse("expected keys, found a list", "write keys with no dash before them, such as "+example)
+	case it.node.Kind == yaml.ScalarNode && it.node.Line > it.line && tightKey.MatchString(it.node.Value):
+		return nil, place{it.source, it.node.Line, it.path}.checkColon(it.node.Value)
 	case it.node.Kind == yaml.ScalarNode:
 		return nil, it.refuse("expected keys, found "+show(it.node.Value), "write keys and values, such as "+example)
 	}
@@ -107,9 +109,8 @@ func (it item) items(example string, canonical func(string) string) ([]item, err
 		key, value := resolve(pair[0]), resolve(pair[1])
 		typed := strings.TrimSpace(key.Value)
 		next := item{it.child(typed, pair[0].Line), canonical(typed), value}
-		if key.Kind != yaml.ScalarNode {
-			return nil, place{it.source, pair[0].Line, it.path}.refuse("a key must be a name",
-				"check for doubled braces, or a template that was not filled in")
+		if err := (place{it.source, next.line, it.path}).checkKey(key); err != nil {
+			return nil, err
 		}
 		if len(own) > 0 && empty(value) && rejoin(&own[len(own)-1], next, typed) {
 			continue
@@ -141,6 +142,16 @@ func (it item) items(example string, canonical func(string) string) ([]item, err
 		}
 	}
 	return own, nil
+}
+
+func (p place) checkKey(key *yaml.Node) error {
+	switch {
+	case key.Kind != yaml.ScalarNode:
+		return p.refuse("a key must be a name", "check for doubled braces, or a template that was not filled in")
+	case key.Style != 0:
+		return nil
+	}
+	return p.checkColon(key.Value)
 }
 
 var splitNumber = regexp.MustCompile(`^\d[\d,]*,\d`)
