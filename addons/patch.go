@@ -108,9 +108,8 @@ func patchOne(o object.Object, p budget.Patch) (patched json.RawMessage, err err
 		if err != nil {
 			return nil, hint.With(errors.New("it is a list, but not of operations"), "give each item an op and a path")
 		}
-		// A few copies of a copy could fill the memory.
-		if n := len(slices.DeleteFunc(slices.Clone(operations), func(op jsonpatch.Operation) bool { return op.Kind() != "copy" })); n > maxCopies {
-			return nil, fmt.Errorf("it has more than %d copy operations", maxCopies)
+		if err := checkOperations(operations); err != nil {
+			return nil, err
 		}
 		if patched, err = operations.Apply(o.JSON); len(patched) > corev1.MaxSecretSize {
 			err = errors.New("it makes the object larger than 1 MiB")
@@ -136,7 +135,32 @@ func patchOne(o object.Object, p budget.Patch) (patched json.RawMessage, err err
 	return object.Kustomize(o.Ref.Type, o.JSON, text)
 }
 
+// maxCopies keeps copies of a copy from filling the memory.
 const maxCopies = 8
+
+// checkOperations refuses what the library would carry out wrongly: it takes a
+// missing value for null, and drops the first part of a path with no leading slash.
+func checkOperations(operations jsonpatch.Patch) error {
+	copies := 0
+	for _, op := range operations {
+		for _, read := range []func() (string, error){op.Path, op.From} {
+			if pointer, err := read(); err == nil && pointer != "" && pointer[0] != '/' {
+				return hint.With(fmt.Errorf("the path %q does not start with a slash", pointer), "write it from the top of the object, such as /spec/template/spec/nodeSelector")
+			}
+		}
+		if _, hasValue := op["value"]; !hasValue && (op.Kind() == "add" || op.Kind() == "replace") {
+			path, _ := op.Path() // One that is missing reads as "unknown".
+			return hint.With(fmt.Errorf("op: %s at %s has no value", op.Kind(), path), "add value:, or check its spelling and indentation")
+		}
+		if op.Kind() == "copy" {
+			copies++
+		}
+	}
+	if copies > maxCopies {
+		return fmt.Errorf("it has more than %d copy operations", maxCopies)
+	}
+	return nil
+}
 
 var errDeletes = hint.With(errors.New("it deletes or renames the object"), "to do without an object, disable the addon and keep a manifest of your own")
 
@@ -147,7 +171,7 @@ func checkPatched(before object.Object, patched json.RawMessage) error {
 	}
 	faults, err := object.UnknownFields(before.Ref.Type, patched)
 	if err != nil {
-		return hint.With(err, "quote a value that is meant as text, and leave a number, true or false unquoted")
+		return hint.With(err, "quote a value that is meant as text, leave a number, true or false unquoted, and put a space after each key's colon")
 	}
 	// A later k3s may have fields that this release does not know.
 	known, _ := object.UnknownFields(before.Ref.Type, before.JSON)

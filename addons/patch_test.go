@@ -47,6 +47,8 @@ func TestPatchThatDoesNotApplyIsRefusedWithItsLineAndCause(t *testing.T) {
 		"kind: Service}, patch: [{op: remove, path: /spec/none}]":                                       "nonexistent key",
 		"kind: Service}, patch: [{op: test, path: /kind, value: Pod}]":                                  "testing value /kind failed",
 		"kind: Service}, patch: [{op: replace, path: /metadata/name, value: mine}]":                     "deletes or renames",
+		"kind: Service}, patch: [{op: replace, path: /spec/clusterIP, vaule: None}]":                    "op: replace at /spec/clusterIP has no value",
+		"kind: Deployment}, patch: [{op: add, path: template/metadata/labels/a, value: b}]":             "does not start with a slash",
 		"kind: Service}, patch: {$patch: delete}":                                                       "deletes or renames",
 		"kind: Service}, patch: {spec: {tipe: NodePort}}":                                               `unknown field "spec.tipe"`,
 		"kind: Service}, patch: {metadata: {labels: {a: true}}}":                                        "cannot unmarshal bool",
