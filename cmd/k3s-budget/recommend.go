@@ -2,9 +2,8 @@ package main
 
 import (
 	"errors"
-	"regexp"
-	"strings"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
@@ -82,8 +81,6 @@ func (a *app) write(e *engine.Engine, file *budget.File, advice *recommend.Advic
 	return w, err
 }
 
-var shellWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-
 // applyCommand is apply for the same file and cluster.
 func applyCommand(o engine.Options) string {
 	command := "k3s-budget apply"
@@ -91,10 +88,8 @@ func applyCommand(o engine.Options) string {
 		command = "sudo " + command
 	}
 	for _, flag := range [][2]string{{"-f", o.Budget}, {"--root", o.Root}, {"--data-dir", o.DataDir}, {"--kubeconfig", o.Kubeconfig}} {
-		if value := flag[1]; shellWord.MatchString(value) {
-			command += " " + flag[0] + " " + value
-		} else if value != "" {
-			command += " " + flag[0] + " '" + strings.ReplaceAll(value, "'", `'\''`) + "'"
+		if flag[1] != "" {
+			command += " " + shellescape.QuoteCommand(flag[:])
 		}
 	}
 	return command

@@ -28,7 +28,9 @@ k3s-budget service lowers new pods too. "off", or the end of --for, restores
 each pod's request as far as the node has room.`,
 		Example:   "  sudo k3s-budget relief\n  sudo k3s-budget relief on --exclude longhorn-system --for 1h\n  sudo k3s-budget relief off",
 		ValidArgs: []string{"on", "off"},
-		Args:      cobra.MatchAll(cobra.MaximumNArgs(1), cobra.OnlyValidArgs),
+		Args: func(cmd *cobra.Command, args []string) error {
+			return hint.With(cobra.MatchAll(cobra.MaximumNArgs(1), cobra.OnlyValidArgs)(cmd, args), "write on or off, or nothing to see what on would do")
+		},
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if terms.Millicores, err = budget.Millicores(to); err != nil {
 				return fmt.Errorf("--to: %w", err)

@@ -8,10 +8,11 @@ import (
 
 func (a *app) revert() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "revert [NAME...]",
-		Short:   "Undo apply, and restore the original values",
-		Long:    "Restores the values that the named workloads would have without the budget, or\nthose of all. It does not read the budget file, so it works when that is broken\nor gone.",
-		Example: "  sudo k3s-budget revert\n  sudo k3s-budget revert coredns",
+		Use:        "revert [NAME...]",
+		SuggestFor: []string{"undo", "rollback"},
+		Short:      "Undo apply, and restore the original values",
+		Long:       "Restores the values that the named workloads would have without the budget, or\nthose of all. It does not read the budget file, so it works when that is broken\nor gone.",
+		Example:    "  sudo k3s-budget revert\n  sudo k3s-budget revert coredns",
 	}
 	a.changing(cmd, func(names []string) (*engine.Engine, engine.Request, error) {
 		e, err := engine.Open(cmd.Context(), a.options)

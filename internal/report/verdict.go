@@ -38,6 +38,9 @@ func (p *Printer) Verdict(v *plan.Status) {
 			for _, row := range c.Rows() {
 				values = append(values, row.Label+" "+row.Wanted.String())
 			}
+			if c.Goal.Entry != nil && len(c.Goal.Entry.Patches) > 0 {
+				values = append(values, "patches")
+			}
 			p.printf("%s       %s: %s\n", p.outScreen.paint(color.FgGreen, "ok"), line(c.Goal.Name), line(strings.Join(values, ", ")))
 		}
 	}
