@@ -5,10 +5,13 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 
@@ -26,6 +29,8 @@ type holder struct {
 	// other is set when it is known not to be this server.
 	other        bool
 	newer, older bool
+	// left is set when it is no longer in the cluster.
+	left bool
 	// senior is a server that runs a newer k3s than this one, or "".
 	senior string
 }
@@ -40,35 +45,67 @@ func (l *look) holder(ctx context.Context) (holder, error) {
 	return h, err
 }
 
+// rank compares the server that last wrote the Addon with this one.
 func (l *look) rank(ctx context.Context) (holder, error) {
-	h := holder{name: l.ack.server}
-	if h.name == l.Host.Node {
-		return h, nil
+	if l.ack.server == l.Host.Node {
+		return holder{name: l.ack.server}, nil
 	}
-	servers, err := kube.List[corev1.Node](ctx, l.API, kube.Nodes.In(""), kube.Selector{Labels: "node-role.kubernetes.io/control-plane"})
+	all, err := readServers(ctx, l.API)
 	if err != nil {
-		return h, err
+		return holder{}, err
 	}
-	versions := map[string]string{}
-	for _, node := range servers {
-		versions[node.Name] = node.Status.NodeInfo.KubeletVersion
+	return all.rank(l.ack.server, l.Host.Node), nil
+}
+
+// servers are the cluster's k3s servers that run an API server.
+type servers struct {
+	// versions has the k3s version of those that have a Node, by name.
+	versions map[string]string
+	// count includes those that run with --disable-agent, and so have none.
+	count int
+}
+
+var leases = kube.Kind{APIVersion: "coordination.k8s.io/v1", Kind: "Lease"}
+
+// readServers counts servers by the Lease that each API server holds. That has the
+// host's name, which need not be the node's, and outlasts its server by an hour or two.
+func readServers(ctx context.Context, api *kube.Client) (servers, error) {
+	nodes, err := kube.List[corev1.Node](ctx, api, kube.Nodes.In(""), kube.Selector{Labels: "node-role.kubernetes.io/control-plane"})
+	if err != nil {
+		return servers{}, err
 	}
-	own, listed := versions[l.Host.Node]
-	for _, node := range servers {
-		if compareVersions(versions[node.Name], own) > 0 {
-			h.senior = node.Name
+	held, err := api.Metadata(ctx, leases.In(metav1.NamespaceSystem), kube.Selector{Labels: "apiserver.kubernetes.io/identity=kube-apiserver"})
+	if err != nil && !apierrors.IsForbidden(err) {
+		return servers{}, err
+	}
+	all := servers{versions: map[string]string{}, count: max(len(nodes), len(held))}
+	for _, node := range nodes {
+		all.versions[node.Name] = node.Status.NodeInfo.KubeletVersion
+	}
+	return all, nil
+}
+
+// rank compares a writer, which is "" when unknown, with this server.
+func (s servers) rank(writer, self string) holder {
+	var h holder
+	own, listed := s.versions[self]
+	for _, name := range slices.Sorted(maps.Keys(s.versions)) {
+		if compareVersions(s.versions[name], own) > 0 {
+			h.senior = name
 		}
 	}
 	// With the writer unknown, any newer server may be it.
-	h.name = cmp.Or(h.name, h.senior)
+	h.name = cmp.Or(writer, h.senior)
 	// A lone server that goes by another name than we worked out is still us.
-	h.other = h.name != "" && (listed || len(servers) > 1)
-	h.version = versions[h.name]
+	h.other = h.name != "" && (listed || s.count > 1)
+	h.version = s.versions[h.name]
+	// A writer with no Node has left only if every server has one. Otherwise it ranks equal.
+	h.left = h.version == "" && s.count == len(s.versions)
 	order := compareVersions(h.version, own)
 	h.newer = h.other && order > 0
 	// A server that has left the cluster defends nothing.
-	h.older = h.other && (order < 0 || listed && h.version == "")
-	return h, nil
+	h.older = h.other && (order < 0 || listed && h.left)
+	return h
 }
 
 // compareVersions orders k3s releases such as v1.34.3+k3s2. One that cannot be
@@ -147,7 +184,11 @@ func (l *look) reapply(h holder) error {
 }
 
 func (l *look) rival(h holder) error {
-	return hint.With(fmt.Errorf("server %s (%s) has applied its own %s", h.name, cmp.Or(h.version, "no longer in the cluster"), l.addon.Stock),
+	about := cmp.Or(h.version, "k3s version unknown, as it has no Node")
+	if h.left {
+		about = "no longer in the cluster"
+	}
+	return hint.With(fmt.Errorf("server %s (%s) has applied its own %s", h.name, about, l.addon.Stock),
 		"run the k3s-budget agent on every server, and give all the same k3s version and settings")
 }
 

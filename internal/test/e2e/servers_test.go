@@ -9,6 +9,8 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/k3s-budget/k3s-budget/internal/test/testbed"
 )
@@ -163,6 +165,31 @@ func TestRollingUpgradeThatStartsOnTheServerWithNoAgent(t *testing.T) {
 	c.step(c.second, func() { c.second.Upgrade(next) }, stockCPU, "old 100m", "new 100m")
 	c.awaitFiles(c.bare)
 	c.loggedNoError()
+}
+
+func TestAServerWithNoNodeIsNotTakenForOneThatHasLeft(t *testing.T) {
+	testbed.Full(t)
+	first := newServer(t)
+	first.budget(cpuBudget(metrics, "10m"))
+	first.run(0, "apply")
+	join(t, first.Cluster, "node2", testbed.SampleStock(t).Upgraded(t))
+	first.Kubectl("label", "node", "node2", "node-role.kubernetes.io/control-plane-")
+	// The test bed has one API server, so a Lease stands in for node2's.
+	leases := first.Client.CoordinationV1().Leases("kube-system")
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "node2", Labels: map[string]string{"apiserver.kubernetes.io/identity": "kube-apiserver"}}}
+	_, err := leases.Create(t.Context(), lease, metav1.CreateOptions{})
+	must(t, err)
+	leave := func() error { return leases.Delete(context.Background(), lease.Name, metav1.DeleteOptions{}) }
+	// The reset between tests keeps such Leases.
+	t.Cleanup(func() { _ = leave() })
+	agent := first.agent()
+	agent.awaits("server node2 (k3s version unknown")
+	first.AwaitPolls(2)
+	equal(t, "metrics-server", ageAndCPU(first.deployment(metrics)), "new 100m")
+	agent.stop()
+
+	must(t, leave())
+	first.run(2, "verify").says("server node2 (no longer in the cluster)")
 }
 
 func TestServersAgreeThroughAbsencesAndFights(t *testing.T) {
