@@ -86,22 +86,40 @@ func (l *look) check(ctx context.Context, target declared) error {
 	if l.API == nil || l.entry == nil {
 		return nil
 	}
+	if err := l.tryPatched(ctx, target); err != nil {
+		return err
+	}
+	if _, patched := l.patchedPaths(l.entry)[l.deployment()]; patched {
+		return nil
+	}
+	return l.try(ctx, object.Object{Ref: l.deployment(), JSON: target.objects.Find(l.deployment())})
+}
+
+// tryPatched tries the objects that the entry's patches change. A rejection names the patch.
+func (l *look) tryPatched(ctx context.Context, target declared) error {
 	patched := l.patchedPaths(l.entry)
 	for _, o := range target.objects {
-		_, touched := patched[o.Ref]
-		if !touched && o.Ref != l.deployment() {
+		if _, touched := patched[o.Ref]; !touched {
 			continue
 		}
-		write := kube.Write[json.RawMessage]{Ref: o.Ref, Body: o.JSON, DryRun: true}
-		_, err := write.Replace(ctx, l.API)
-		if apierrors.IsNotFound(err) {
-			_, err = write.Create(ctx, l.API)
-		}
-		if err != nil && touched && !kube.Unanswered(err) {
-			return fmt.Errorf("%s: %w", l.entry.PatchPlace(addons.LastPatchOf(l.entry, o)), plan.DryRunFailed(err))
+		if err := l.try(ctx, o); kube.Unanswered(err) {
+			return err
 		} else if err != nil {
-			return plan.DryRunFailed(err)
+			return fmt.Errorf("%s: %w", l.entry.PatchPlace(addons.LastPatchOf(l.entry, o)), err)
 		}
+	}
+	return nil
+}
+
+// try writes an object as a dry run.
+func (l *look) try(ctx context.Context, o object.Object) error {
+	write := kube.Write[json.RawMessage]{Ref: o.Ref, Body: o.JSON, DryRun: true}
+	_, err := write.Replace(ctx, l.API)
+	if apierrors.IsNotFound(err) {
+		_, err = write.Create(ctx, l.API)
+	}
+	if err != nil {
+		return plan.DryRunFailed(err)
 	}
 	return nil
 }

@@ -125,7 +125,7 @@ func (l *look) decide(ctx context.Context) error {
 		l.tidy()
 		return nil
 	}
-	if aside, err := l.skipIfUnmanaged(ctx); aside || err != nil {
+	if settled, err := l.skipIfUnmanaged(ctx); settled || err != nil {
 		return err
 	}
 	if l.entry == nil && l.Goal.Handover && l.tree.surges() {
@@ -146,8 +146,8 @@ func (l *look) decide(ctx context.Context) error {
 	l.target = l.base
 	if l.entry != nil {
 		l.target, err = l.addon.Copy(l.base, l.entry)
-		if errors.Is(err, addons.ErrPatch) && l.tree.copy.Exists && !l.Goal.Planning && l.entry.Equal(l.Goal.Previous) {
-			l.Set(plan.Rejected, hint.With(fmt.Errorf("%w; the last working manifest stays in use, so the addon misses this upgrade of k3s", err), "adapt the patch to the new "+l.addon.Stock+", and run k3s-budget apply"))
+		if why := l.brokenPatch(ctx, err, holder); why != nil {
+			l.Set(plan.Rejected, hint.With(fmt.Errorf("%w; the last working manifest stays in use, so the addon misses this upgrade of k3s", why), "adapt the patch to the new "+l.addon.Stock+", and run k3s-budget apply"))
 			return nil
 		} else if err != nil {
 			return err
@@ -164,6 +164,22 @@ func (l *look) decide(ctx context.Context) error {
 	default:
 		return l.converge(ctx, holder)
 	}
+}
+
+// brokenPatch says why a patch that is applied does not suit the new stock, or
+// returns nil. copyErr is the error of making the target.
+func (l *look) brokenPatch(ctx context.Context, copyErr error, holder holder) error {
+	switch {
+	case !l.tree.copy.Exists || l.Goal.Planning || !l.entry.Equal(l.Goal.Previous):
+	case errors.Is(copyErr, addons.ErrPatch):
+		return copyErr
+	case copyErr == nil && l.API != nil && l.outdated() && !holder.newer:
+		// A dry run that gets no answer is made again before the write.
+		if err := l.tryPatched(ctx, l.declare(l.target)); !kube.Unanswered(err) {
+			return err
+		}
+	}
+	return nil
 }
 
 func (l *look) handover() *budget.Entry {

@@ -169,6 +169,22 @@ func TestPatchesAreHeldUntilAnUpgradeBreaksOneAndStillRevert(t *testing.T) {
 	equal(t, "the default class", s.localPathIsDefault(), "true")
 }
 
+func TestPatchThatTheAPIRejectsAfterAnUpgradeFailsItsEntry(t *testing.T) {
+	testbed.Full(t)
+	s := newServer(t)
+	s.budget("addons: {local-path: {patches: [{target: {kind: Deployment}, patch: {spec: {minReadySeconds: 1}}}]}}")
+	s.run(0, "apply")
+	agent := s.agent()
+
+	// The deadline must be longer than minReadySeconds.
+	s.Upgrade(testbed.SampleStock(t).Upgraded(t).Replace(t, "local-storage.yaml", "\nspec:\n", "\nspec:\n  progressDeadlineSeconds: 1\n"))
+	const patch = "patches[0] (Deployment): dry run"
+	agent.awaits(patch)
+	equal(t, "the state", s.start("status", "-o", "json").entryStates()[localPath], "failed")
+	s.run(2, "verify").says(patch, "progressDeadlineSeconds")
+	equal(t, "what runs", s.image(localPath), "test.invalid/local-path:1")
+}
+
 func TestPatchThatBreaksCorednsIsRolledBackWithAPodReadyThroughout(t *testing.T) {
 	testbed.Full(t)
 	s := newServer(t)
