@@ -126,8 +126,10 @@ func (t *userSettings) harm(from, to reservations, capacity int64) error {
 	}
 	was, will, own := from.total(), to.total(), t.total()
 	needed := func(reserved int64) int64 { return reserved + bytesOf(t.threshold, capacity) }
+	// A guess at a percentage would take away a drop-in that reservedMemory matches, and so stop the kubelet.
+	known := capacity > 0 || !strings.HasSuffix(t.threshold, "%")
 	// Going back to the operator's own figure harms only if reservedMemory has been set to match ours.
-	if t.staticMemory != "" && will.Memory != was.Memory && needed(will.Memory) != t.numaMemory && (will.Memory != own.Memory || needed(was.Memory) == t.numaMemory) {
+	if t.staticMemory != "" && known && will.Memory != was.Memory && needed(will.Memory) != t.numaMemory && (will.Memory != own.Memory || needed(was.Memory) == t.numaMemory) {
 		return hint.With(fmt.Errorf("the kubelet would not start: %s is Static, so reservedMemory must add up to %s, and it is %s",
 			t.staticMemory, units.Memory(needed(will.Memory)), units.Memory(t.numaMemory)), "set reservedMemory to that first, or leave the reserved memory as it is")
 	}

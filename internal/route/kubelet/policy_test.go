@@ -67,6 +67,15 @@ func TestSettingsThatAReservationWouldBreak(t *testing.T) {
 	}
 }
 
+func TestAPercentageIsNotJudgedWithoutTheNode(t *testing.T) {
+	user := &userSettings{policies: policies{staticMemory: "a setting", numaMemory: 3 << 30, threshold: "25%"}}
+	for _, capacity := range []int64{8 << 30, 0} {
+		if err := user.harm(nil, reservations{kubeShare: {"memory": "1Gi"}}, capacity); err != nil {
+			t.Errorf("with a capacity of %d: %v", capacity, err)
+		}
+	}
+}
+
 func TestAFolderWithOthersFilesStaysClosed(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "config.yaml.d")
 	ours, theirs := filepath.Join(dir, stem+".yaml"), filepath.Join(dir, "token.yaml")
