@@ -65,7 +65,7 @@ func (l *look) describe(ctx context.Context) error {
 	if err := l.findDrift(ctx, target); err != nil {
 		return err
 	}
-	if fields = l.Wanted; l.acknowledged() && len(l.Drifted) == 0 && l.Live != nil && l.Live.Values(fields).Equal(l.Wanted) {
+	if l.acknowledged() && len(l.Drifted) == 0 && l.Live != nil && l.Live.Values(l.Wanted).Equal(l.Wanted) {
 		l.Now, l.Planned = l.Wanted, l.Live
 		return nil
 	}
@@ -83,7 +83,7 @@ func (l *look) describe(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		l.Now, l.Planned = l.Live.Values(fields), planned.With(l.Wanted)
+		l.Now, l.Planned = l.Live.Values(l.Wanted), planned.With(l.Wanted)
 		if l.entry == nil && l.tree.surges() {
 			// A revert rolls with the surge strategy still in force.
 			l.Planned.Spec.Strategy = l.Live.Spec.Strategy

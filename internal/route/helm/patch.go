@@ -44,7 +44,7 @@ func Patch(ctx context.Context, env plan.Env, c *plan.Change, namespace, name st
 
 // Latest returns a release's newest revision and its labels, without reading the release. Its Number is 0 if there is none.
 func Latest(ctx context.Context, api *kube.Client, namespace, name string) (latest Revision, labels map[string]string, err error) {
-	revisions, err := api.Metadata(ctx, secrets.In(namespace), kube.Selector{Labels: "owner=helm,status notin (superseded,uninstalled),name=" + name})
+	revisions, err := api.Metadata(ctx, secrets.In(namespace), revisionsOf(name))
 	for _, secret := range revisions {
 		if r := revisionOf(&secret.ObjectMeta); r.Number > latest.Number {
 			latest, labels = r, secret.Labels

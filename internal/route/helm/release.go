@@ -114,10 +114,14 @@ func (c *Cache) Read(ctx context.Context, api *kube.Client, namespace, name stri
 	return r, nil
 }
 
-// list returns the revisions that still matter, newest first.
+// revisionsOf selects the Secrets of a release's revisions that still matter.
+func revisionsOf(name string) kube.Selector {
+	return kube.Selector{Labels: "owner=helm,status notin (superseded,uninstalled),name=" + name}
+}
+
+// list returns those revisions, newest first.
 func list(ctx context.Context, api *kube.Client, namespace, name string) (history []corev1.Secret, state string, err error) {
-	selector := kube.Selector{Labels: "owner=helm,status notin (superseded,uninstalled),name=" + name}
-	if history, err = kube.List[corev1.Secret](ctx, api, secrets.In(namespace), selector); err != nil {
+	if history, err = kube.List[corev1.Secret](ctx, api, secrets.In(namespace), revisionsOf(name)); err != nil {
 		return nil, "", err
 	}
 	if len(history) == 0 {

@@ -46,7 +46,7 @@ func (r *Release) decode(secret *corev1.Secret) error {
 	return nil
 }
 
-func unpack[T any](secret *corev1.Secret, into *T) error {
+func unpack(secret *corev1.Secret, into *stored) error {
 	unzipped, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, bytes.NewReader(secret.Data["release"])))
 	if err != nil {
 		return err

@@ -33,7 +33,7 @@ func wrongModes(path string) map[string]fs.FileMode {
 	return wrong
 }
 
-func mendModes(path string) error {
+func fixModes(path string) error {
 	for name, mode := range wrongModes(path) {
 		if err := os.Chmod(name, mode); err != nil {
 			return err

@@ -115,26 +115,26 @@ func bytesOf(text string, capacity int64) int64 {
 
 // harm says why the kubelet must not start with to in the place of from, or returns nil.
 // capacity is the node's memory, or 0 if that is not known.
-func (t *userSettings) harm(from, to reservations, capacity int64) error {
+func (u *userSettings) harm(from, to reservations, capacity int64) error {
 	for _, field := range fields {
 		share, name := field.Key.Resource()
-		enforced := slices.Contains(t.enforced, share+"-reserved") || name == corev1.ResourceCPU && slices.Contains(t.enforced, share+"-reserved-compressible")
-		if enforced && !to.value(field).Equal(t.value(field)) {
-			return hint.With(fmt.Errorf("%s would turn %s into a limit on the host's own processes, such as k3s", t.enforcedBy, field),
+		enforced := slices.Contains(u.enforced, share+"-reserved") || name == corev1.ResourceCPU && slices.Contains(u.enforced, share+"-reserved-compressible")
+		if enforced && !to.value(field).Equal(u.value(field)) {
+			return hint.With(fmt.Errorf("%s would turn %s into a limit on the host's own processes, such as k3s", u.enforcedBy, field),
 				"enforce it for pods alone, or take "+share+" out of the budget")
 		}
 	}
-	was, will, own := from.total(), to.total(), t.total()
-	needed := func(reserved int64) int64 { return reserved + bytesOf(t.threshold, capacity) }
+	was, will, own := from.total(), to.total(), u.total()
+	needed := func(reserved int64) int64 { return reserved + bytesOf(u.threshold, capacity) }
 	// A guess at a percentage would take away a drop-in that reservedMemory matches, and so stop the kubelet.
-	known := capacity > 0 || !strings.HasSuffix(t.threshold, "%")
+	known := capacity > 0 || !strings.HasSuffix(u.threshold, "%")
 	// Going back to the operator's own figure harms only if reservedMemory has been set to match ours.
-	if t.staticMemory != "" && known && will.Memory != was.Memory && needed(will.Memory) != t.numaMemory && (will.Memory != own.Memory || needed(was.Memory) == t.numaMemory) {
+	if u.staticMemory != "" && known && will.Memory != was.Memory && needed(will.Memory) != u.numaMemory && (will.Memory != own.Memory || needed(was.Memory) == u.numaMemory) {
 		return hint.With(fmt.Errorf("the kubelet would not start: %s is Static, so reservedMemory must add up to %s, and it is %s",
-			t.staticMemory, units.Memory(needed(will.Memory)), units.Memory(t.numaMemory)), "set reservedMemory to that first, or leave the reserved memory as it is")
+			u.staticMemory, units.Memory(needed(will.Memory)), units.Memory(u.numaMemory)), "set reservedMemory to that first, or leave the reserved memory as it is")
 	}
-	if t.staticCPU != "" && !t.pinsCPUs && will.CPU == 0 && was.CPU > 0 {
-		return hint.With(fmt.Errorf("the kubelet would not start: %s is static, which needs some CPU reserved", t.staticCPU), "reserve some in a setting of your own first")
+	if u.staticCPU != "" && !u.pinsCPUs && will.CPU == 0 && was.CPU > 0 {
+		return hint.With(fmt.Errorf("the kubelet would not start: %s is static, which needs some CPU reserved", u.staticCPU), "reserve some in a setting of your own first")
 	}
 	return nil
 }

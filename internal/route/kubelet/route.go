@@ -55,9 +55,9 @@ func (r Route) Inspect(ctx context.Context, goal plan.Goal) (*plan.Change, error
 			return nil, err
 		}
 	}
-	// Modes are ours to mend only where there has been a reservation.
+	// Modes are ours to fix only where there has been a reservation.
 	if path := flagsPath(r.Host); !l.Refuse(l.decide(ctx)) && l.Next == nil && l.Writable() && !goal.FirstSeen && len(wrongModes(path)) > 0 {
-		l.Next = &plan.Action{Purpose: plan.Tidy, Do: func(context.Context) error { return mendModes(path) }}
+		l.Next = &plan.Action{Purpose: plan.Tidy, Do: func(context.Context) error { return fixModes(path) }}
 	}
 	return l.Change, nil
 }

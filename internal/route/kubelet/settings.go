@@ -92,10 +92,10 @@ type userSettings struct {
 	policies
 }
 
-func (t *userSettings) outrank(setting string, wins func(share string, name corev1.ResourceName) bool) {
+func (u *userSettings) outrank(setting string, wins func(share string, name corev1.ResourceName) bool) {
 	for _, field := range fields {
 		if wins(field.Key.Resource()) {
-			t.beats[field] = setting
+			u.beats[field] = setting
 		}
 	}
 }
@@ -107,10 +107,10 @@ const mainCopy = "10-cli-config.conf"
 
 // readUserSettings follows the kubelet: its main file, its drop-ins in name order, and then its flags.
 func readUserSettings(host *k3s.Host, ours dropIn) (*userSettings, error) {
-	t := &userSettings{reservations: reservations{}, beats: map[budget.Field]string{}, flagged: map[string]bool{}}
+	u := &userSettings{reservations: reservations{}, beats: map[budget.Field]string{}, flagged: map[string]bool{}}
 	copied := host.KubeletConfig != "" && !strings.HasPrefix(host.KubeletConfig, Dir(host))
 	if copied {
-		if err := t.addFile(host.KubeletConfig, false); err != nil {
+		if err := u.addFile(host.KubeletConfig, false); err != nil {
 			return nil, err
 		}
 	}
@@ -118,23 +118,23 @@ func readUserSettings(host *k3s.Host, ours dropIn) (*userSettings, error) {
 		if err != nil || entry.IsDir() || filepath.Ext(name) != ".conf" || name == stem+".conf" || copied && name == mainCopy {
 			return err
 		}
-		return t.addFile(filepath.Join(Dir(host), name), !ours.flags && name > stem+".conf")
+		return u.addFile(filepath.Join(Dir(host), name), !ours.flags && name > stem+".conf")
 	})
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	for _, arg := range host.KubeletArgs() {
 		if arg.Where != ours.Path {
-			t.addFlag(arg, ours.flags, host.Follows(arg.Where, ours.Path))
+			u.addFlag(arg, ours.flags, host.Follows(arg.Where, ours.Path))
 		}
 	}
 	if reset := host.KubeletArgsReset; ours.flags && reset != "" && host.Follows(reset, ours.Path) {
-		t.outrank("kubelet-arg with no + in "+reset, func(string, corev1.ResourceName) bool { return true })
+		u.outrank("kubelet-arg with no + in "+reset, func(string, corev1.ResourceName) bool { return true })
 	}
-	return t, nil
+	return u, nil
 }
 
-func (t *userSettings) addFile(path string, later bool) error {
+func (u *userSettings) addFile(path string, later bool) error {
 	file, err := disk.Read(path)
 	if err != nil {
 		return err
@@ -144,29 +144,29 @@ func (t *userSettings) addFile(path string, later bool) error {
 	if err := cmp.Or(yaml.Unmarshal(file.Data, &c), yaml.Unmarshal(file.Data, &policy)); err != nil {
 		return hint.With(fmt.Errorf("%s is not a kubelet configuration: %w", path, err), "fix or remove it: the kubelet cannot start with it either")
 	}
-	if t.reservations = t.with(c.reservations()); later {
-		t.outrank(path, func(share string, name corev1.ResourceName) bool { return c.reservations()[share][name] != "" })
+	if u.reservations = u.with(c.reservations()); later {
+		u.outrank(path, func(share string, name corev1.ResourceName) bool { return c.reservations()[share][name] != "" })
 	}
-	t.policies.addFile(path, policy)
+	u.policies.addFile(path, policy)
 	if c.CPUs != "" {
-		t.pinsCPUs = true
-		t.outrank("reservedSystemCPUs in "+path, anyCPU)
+		u.pinsCPUs = true
+		u.outrank("reservedSystemCPUs in "+path, anyCPU)
 	}
 	return nil
 }
 
 // addFlag follows the kubelet: a share's first flag discards all that files
 // reserve for it, and its further flags merge key by key.
-func (t *userSettings) addFlag(arg k3s.Setting, oursIsFlag, later bool) {
+func (u *userSettings) addFlag(arg k3s.Setting, oursIsFlag, later bool) {
 	flag, list, _ := strings.Cut(arg.Value, "=")
 	// k3s takes a + or - after the name, for joining its own default.
 	flag = strings.Trim(flag, "-+")
 	setting := "kubelet-arg " + flag + " in " + arg.Where
 	share, _ := strings.CutSuffix(flag, "-reserved")
-	t.policies.addFlag(flag, list, setting)
+	u.policies.addFlag(flag, list, setting)
 	if flag == "reserved-cpus" {
-		t.pinsCPUs = true
-		t.outrank(setting, anyCPU)
+		u.pinsCPUs = true
+		u.outrank(setting, anyCPU)
 	}
 	if share == flag || share != kubeShare && share != systemShare {
 		return
@@ -177,11 +177,11 @@ func (t *userSettings) addFlag(arg k3s.Setting, oursIsFlag, later bool) {
 			given[corev1.ResourceName(strings.TrimSpace(name))] = strings.TrimSpace(value)
 		}
 	}
-	if !t.flagged[share] {
-		delete(t.reservations, share)
+	if !u.flagged[share] {
+		delete(u.reservations, share)
 	}
-	t.reservations, t.flagged[share] = t.with(reservations{share: given}), true
-	t.outrank(setting, func(other string, name corev1.ResourceName) bool {
+	u.reservations, u.flagged[share] = u.with(reservations{share: given}), true
+	u.outrank(setting, func(other string, name corev1.ResourceName) bool {
 		return other == share && (!oursIsFlag || later && given[name] != "")
 	})
 }
