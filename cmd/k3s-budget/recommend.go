@@ -29,7 +29,8 @@ func (a *app) recommend() *cobra.Command {
 		Long: `Prints your budget with the suggested requests in it, and the measurements
 beside each changed value. --write updates the budget file instead, and keeps a
 backup. Nothing is applied. Workloads that get no suggestion are listed on
-standard error, with the reason.`,
+standard error, with the reason. The host's reservation needs a restart of k3s,
+so it changes only if you name it: recommend reserved.`,
 		Example: "  sudo k3s-budget recommend --write && sudo k3s-budget apply\n  sudo k3s-budget recommend | sudo k3s-budget diff -f -\n  sudo k3s-budget recommend default/web --window 14d",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			if source.Window < least {

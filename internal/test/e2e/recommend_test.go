@@ -32,6 +32,7 @@ func TestWrittenAdviceAppliesWholeWhoeverOwnsTheWorkloads(t *testing.T) {
 	s.awaitGranted("main-1", "100m")
 	s.remember(25*time.Hour, func(time.Time) (points []usage.Point) {
 		for _, key := range []usage.Key{
+			usage.HostKey("node1", usage.Host),
 			{Namespace: "shop", Kind: "Deployment", Name: "cart", Container: "containers"},
 			{Namespace: "default", Kind: "Deployment", Name: "web", Container: "app"},
 			{Namespace: "default", Kind: "CronJob", Name: "nightly", Container: "c0"},
@@ -42,8 +43,6 @@ func TestWrittenAdviceAppliesWholeWhoeverOwnsTheWorkloads(t *testing.T) {
 		}
 		return points
 	})
-	// Too short a series to advise on, so that no reservation awaits a restart of k3s.
-	s.remember(time.Minute, func(time.Time) []usage.Point { return pointsOf(usage.HostKey("node1", usage.Host), 100, 300) })
 
 	listed := func(args ...string) string {
 		var rows []string
@@ -79,7 +78,7 @@ func TestWrittenAdviceAppliesWholeWhoeverOwnsTheWorkloads(t *testing.T) {
 	}
 	r.run(1, "recommend", "--write", "-f", "-").says("not a file that can be written")
 	r.run(0, "recommend", "default/nightly").says("default/nightly:").neverSays("shop/cart").neverSays("svclb")
-	p := r.run(0, "recommend", "--write").says("frees 610m of CPU", "Next: sudo k3s-budget apply", "kube-system/svclb-web: left alone")
+	p := r.run(0, "recommend", "--write").says("frees 610m of CPU", "Next: sudo k3s-budget apply", "kube-system/svclb-web: left alone", "recommend reserved advises")
 	written := file("")
 	t.Log("\n" + p.stdout.String() + written)
 	equal(t, "the start of the file", written[:len(ours)], ours)

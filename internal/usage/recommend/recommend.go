@@ -45,7 +45,7 @@ type Facts struct {
 	Refused map[string]error
 	// OnPods has the entries whose advice comes with via: pods.
 	OnPods map[string]bool
-	// Names, as typed, narrow the advice to some entries.
+	// Names, as typed, narrow the advice to some entries. The reservation changes only if it is among them.
 	Names []string
 }
 
@@ -56,7 +56,8 @@ type Advice struct {
 	Changes []Change
 	// Freed is by how much applying the whole file lowers the pods' requests. Gather sets it, if there are changes.
 	Freed fit.Amount
-	// Requests are those that Budget sets, whether the advice changed them or not.
+	// Requests are those that Budget sets, whether the advice changed them or not,
+	// and the reservation that is advised, whether Budget has it or not.
 	Requests usage.Advised
 	// Notes say where use alone would have given other advice.
 	Notes    []string
@@ -85,6 +86,8 @@ type adviser struct {
 	use    map[usage.Key]usage.Use
 	kills  usage.Kills
 	pods   []*pod
+	// offered is the advice on the reservation, where that was not asked for.
+	offered []*slot
 	// slight says, by entry, why advice is not worth its restart, and unasked has what Names leave out.
 	slight  map[string]string
 	unasked map[string]bool
@@ -128,6 +131,7 @@ func (a *adviser) advise() (*Advice, error) {
 		a.reserve(room, pods, r)
 		a.pods = append(a.pods, pods...)
 	}
+	a.offerReservation()
 	a.warnOfUnseen()
 	a.advice.Requests = a.requests(candidates)
 

@@ -3,6 +3,7 @@ package recommend
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -13,6 +14,8 @@ import (
 
 // theHost stands for the reservation where history is spoken of.
 const theHost = "the host"
+
+const estimated = "an estimate, not measured: 5% of CPU, from 50m to 500m"
 
 // estimate is the common guess for each of kube and system.
 func estimate(millicores int64) int64 { return min(max(millicores*5/100, 50), 500) }
@@ -33,6 +36,9 @@ func (a *adviser) reserved(r usage.Resource, part string) int64 {
 func (a *adviser) reserve(left room, pods []*pod, r usage.Resource) {
 	i := slices.IndexFunc(a.Cluster.Nodes, func(node corev1.Node) bool { return node.Name == a.Node })
 	if i < 0 {
+		if a.mayReserve() {
+			a.note(budget.Reserved, "left alone: it is one server's, so run this there")
+		}
 		return
 	}
 	status := a.Cluster.Nodes[i].Status
@@ -58,7 +64,31 @@ func (a *adviser) reserve(left room, pods []*pod, r usage.Resource) {
 			a.note(budget.Reserved, fmt.Sprintf("%s stays at %s, not %s: %s", s.field, r.Requested(s.was), r.Requested(wanted), obstacle))
 		}
 	}
-	a.collect(budget.Reserved, slices.DeleteFunc(slots, func(s *slot) bool { return s.request == s.was }))
+	slots = slices.DeleteFunc(slots, func(s *slot) bool { return s.request == s.was })
+	if a.mayReserve() {
+		a.collect(budget.Reserved, slots)
+	} else {
+		a.offered = append(a.offered, slots...)
+	}
+}
+
+// mayReserve reports whether the reservation was asked for by name. It waits for
+// a restart of k3s and then caps all pods together, so nobody should get it unread.
+func (a *adviser) mayReserve() bool { return len(a.Names) > 0 && !a.unasked[budget.Reserved] }
+
+// offerReservation says what asking for the reservation would bring.
+func (a *adviser) offerReservation() {
+	var values []string
+	label := ""
+	for _, s := range a.offered {
+		values = append(values, s.field.String()+" "+s.resource.Requested(s.request))
+		if s.bound == estimated {
+			label = " (" + estimated + ")"
+		}
+	}
+	if len(values) > 0 {
+		a.note(budget.Reserved, "left alone, as it needs a restart of k3s; k3s-budget recommend reserved advises "+strings.Join(values, ", ")+label)
+	}
 }
 
 func growth(slots []*slot) (more int64) {
@@ -81,7 +111,7 @@ func (a *adviser) hostSlots(r usage.Resource, capacity int64) []*slot {
 			return nil
 		}
 		for _, s := range []*slot{kube, system} {
-			s.atLeast(estimate(capacity), "an estimate, not measured: 5% of CPU, from 50m to 500m")
+			s.atLeast(estimate(capacity), estimated)
 		}
 	case !a.enough(theHost, whole.use):
 		return nil

@@ -26,7 +26,7 @@ func (a *adviser) roomFor(pods []*pod, r usage.Resource) room {
 			// A reservation that awaits a restart of k3s is not in allocatable yet.
 			capacity := amountIn(r, node.Status.Capacity)
 			reserved := a.reserved(r, "kube") + a.reserved(r, "system")
-			if a.obstacle() == "" {
+			if a.mayReserve() && a.obstacle() == "" {
 				reserved += min(0, growth(a.hostSlots(r, capacity)))
 			}
 			left[onNode(node.Name)] = min(left[onNode(node.Name)], capacity-r.Of(a.Withheld)-reserved)
