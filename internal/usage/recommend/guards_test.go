@@ -154,3 +154,31 @@ func TestAnEvictionThresholdIsNotAReservation(t *testing.T) {
 		}
 	}
 }
+
+func TestACronJobsHistoryLastsFromItsFirstRunToItsLast(t *testing.T) {
+	for name, c := range map[string]struct {
+		length, every time.Duration
+		minutes       int
+		want          string
+	}{
+		"a week of nights":           {week, usage.Day, 5, "a/b requests.cpu 260m"},
+		"two nights":                 {2 * usage.Day, usage.Day, 5, "a/b requests.cpu 400m"},
+		"two runs, five days apart":  {week, 5 * usage.Day, 5, "a/b requests.cpu 320m"},
+		"one long run":               {week, week, 600, ""},
+		"half a day of hourly runs":  {12 * time.Hour, time.Hour, 5, ""},
+		"a single sample each night": {week, usage.Day, 1, ""},
+	} {
+		w := newWorld(t, "4", "8Gi")
+		d, _ := w.deploy("a/b", app("requests: {cpu: 1}"))
+		w.Usage = lived(c.length, func(minute int) (float64, float64) {
+			if minute%int(c.every/time.Minute) < c.minutes {
+				return 200, -1
+			}
+			return -1, -1
+		})
+		d.Kind, w.Usage.Containers[0].Kind, w.Cluster.Pods = "CronJob", "CronJob", nil
+		if got := changes(w.advise()); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}

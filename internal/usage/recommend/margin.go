@@ -15,6 +15,8 @@ const (
 	fullHistory = 7 * usage.Day
 	// firstDayDoubt makes a request twice the use on one day's evidence, with the default margin.
 	firstDayDoubt = 0.75
+	// leastOfRuns keeps a few samples of short runs from standing for their peak.
+	leastOfRuns = usage.Span(10 * time.Minute)
 )
 
 // Margin is the share that goes on top of use. It is a command-line flag too,
@@ -50,6 +52,22 @@ func (m *Margin) Set(text string) error {
 
 // Type names the flag's value.
 func (*Margin) Type() string { return "percent" }
+
+// spanOfRuns is how much history a CronJob has, whose minutes may never add up
+// to a day. It lasts from the first run to the last, and no run counts for over a day.
+func spanOfRuns(use usage.Stat, window usage.Span) usage.Span {
+	var ran []int
+	for i, bin := range use.Plot {
+		if bin.Minutes > 0 {
+			ran = append(ran, i)
+		}
+	}
+	if len(ran) == 0 || use.Seen < leastOfRuns {
+		return use.Seen
+	}
+	between := window / usage.Span(len(use.Plot)) * usage.Span(ran[len(ran)-1]-ran[0])
+	return max(use.Seen, min(between, usage.Span(len(ran))*usage.Span(usage.Day)))
+}
 
 // doubt is the share that is added to the margin while history is short. The
 // chance that the next day is the busiest so far falls as about one over the

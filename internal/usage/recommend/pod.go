@@ -81,7 +81,11 @@ func (a *adviser) utilization(s *candidate, r usage.Resource) (lowest float64) {
 func (a *adviser) slotOf(s *candidate, c *corev1.Container, r usage.Resource) *slot {
 	request, field := amountIn(r, c.Resources.Requests), budget.Field{Container: c.Name, Key: budget.Key("requests." + r.String())}
 	sl := &slot{resource: r, field: field, use: a.use[s.key.With(c.Name)][r], was: request, request: request, fixed: true}
-	sl.margin, sl.doubt = a.Margins[r].share(), doubt(sl.use.Seen)
+	seen := sl.use.Seen
+	if s.RunsJobs() {
+		seen = spanOfRuns(sl.use, a.Usage.Window())
+	}
+	sl.margin, sl.doubt = a.Margins[r].share(), doubt(seen)
 	template := &s.Spec.Template.Spec
 	main := c.Name == template.Containers[0].Name
 	if s.bare && main {
@@ -95,7 +99,7 @@ func (a *adviser) slotOf(s *candidate, c *corev1.Container, r usage.Resource) *s
 
 	var spared string
 	switch {
-	case len(s.pods) == 0 && sl.use.Seen == 0, !a.enough(s.name, sl.use):
+	case len(s.pods) == 0 && sl.use.Seen == 0, !a.enough(s.name, seen):
 		return sl
 	case s.spared != "":
 		spared = s.spared

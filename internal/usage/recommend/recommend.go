@@ -166,14 +166,14 @@ func (a *adviser) collect(name string, slots []*slot) {
 }
 
 // enough reports whether there is history to advise on, and remembers where there is not.
-func (a *adviser) enough(name string, stat usage.Stat) bool {
+func (a *adviser) enough(name string, seen usage.Span) bool {
 	if a.unasked[name] || a.Usage.Partial {
 		return false
 	}
-	if stat.Seen >= a.Least {
+	if seen >= a.Least {
 		return true
 	}
-	if a.most = max(a.most, stat.Seen); !slices.Contains(a.unseen, name) {
+	if a.most = max(a.most, seen); !slices.Contains(a.unseen, name) {
 		a.unseen = append(a.unseen, name)
 	}
 	return false

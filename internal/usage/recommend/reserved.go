@@ -113,7 +113,7 @@ func (a *adviser) hostSlots(r usage.Resource, capacity int64) []*slot {
 		for _, s := range []*slot{kube, system} {
 			s.atLeast(estimate(capacity), estimated)
 		}
-	case !a.enough(theHost, whole.use):
+	case !a.enough(theHost, whole.use.Seen):
 		return nil
 	case kube.use.Seen < a.Least:
 		// What the budget gives kube stays, and system covers the remainder.
