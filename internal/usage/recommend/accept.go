@@ -57,12 +57,17 @@ func accepted(ctx context.Context, e *engine.Engine, facts Facts) (*Advice, erro
 			}
 			return advice, nil
 		}
-		for name, o := range against {
-			if o.ofOwner && policies != "" && advised.Entry(name).CanGoViaPods() {
-				facts.OnPods[name] = true
-			} else {
-				facts.Refused[name] = o.why
-			}
+		facts.heed(against, advised, policies != "")
+	}
+}
+
+// heed moves each entry to its pods where that gets round the objection, and otherwise leaves it out.
+func (f *Facts) heed(against map[string]objection, advised *budget.Budget, hasPolicyAPI bool) {
+	for name, o := range against {
+		if o.ofOwner && hasPolicyAPI && advised.Entry(name).CanGoViaPods() {
+			f.OnPods[name] = true
+		} else {
+			f.Refused[name] = o.why
 		}
 	}
 }

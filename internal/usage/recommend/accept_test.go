@@ -1,6 +1,7 @@
 package recommend
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -40,5 +41,42 @@ func TestWhatApplyWouldNotCarryOutGoesViaPodsOrIsLeftOut(t *testing.T) {
 		if o := objectionTo(&c.change, c.onDisk, w.Cluster); o.ofOwner != c.viaPods || !strings.Contains(fmt.Sprint(o.why), c.says) {
 			t.Errorf("%s: %v, and via: pods is %v", name, o.why, o.ofOwner)
 		}
+	}
+}
+
+func TestAnothersWorkloadGoesViaPodsOnlyWhereThatCanWork(t *testing.T) {
+	for name, c := range map[string]struct {
+		budget                       string
+		onPods, policyAPI, isAdvised bool
+	}{
+		"a cluster with the policy API":       {policyAPI: true, isAdvised: true},
+		"a cluster without":                   {},
+		"a custom resource's pods without it": {onPods: true},
+		"via: pods was tried already":         {onPods: true, policyAPI: true},
+		"an entry with a limit":               {budget: "workloads: {a/b: {limits: {cpu: 1}}}", policyAPI: true},
+		"an entry that says via: owner":       {budget: "workloads: {a/b: {via: owner, requests: {cpu: 200m}}}", policyAPI: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, "2", "4Gi")
+			for _, name := range []string{"a/b", "a/plain"} {
+				w.deploy(name, app("requests: {cpu: 300m}"))
+				w.used(name, "app", cpu, 1, 2)
+			}
+			w.budget(cmp.Or(c.budget, "{}"))
+			w.OnPods, w.Refused = map[string]bool{"a/b": c.onPods}, map[string]error{}
+			advised, err := budget.Read("advised", strings.NewReader(w.advise().Budget))
+			if err != nil {
+				t.Fatal(err)
+			}
+			w.heed(map[string]objection{"a/b": {errors.New("it belongs to Flux apps"), true}}, advised, c.policyAPI)
+
+			want, notes := "a/plain requests.cpu 10m", "[a/b: left alone: apply could not set it: it belongs to Flux apps]"
+			if c.isAdvised {
+				want, notes = "a/b requests.cpu 10m, "+want, "[]"
+			}
+			if advice := w.advise(); changes(advice) != want || fmt.Sprint(advice.Notes) != notes || strings.Contains(advice.Budget, "via: pods") != c.isAdvised {
+				t.Errorf("got %q with the notes %q in:\n%s", changes(advice), advice.Notes, advice.Budget)
+			}
+		})
 	}
 }
