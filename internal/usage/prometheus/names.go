@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/kube/kinds"
@@ -67,7 +68,7 @@ func (n *Names) nodeOf(s series) string {
 func (n *Names) runs(name podName, uid string) bool {
 	pod := n.running[name]
 	if pod != nil && uid == "" {
-		return generated.MatchString(name.name)
+		return generated().MatchString(name.name)
 	}
 	return pod != nil && strings.ReplaceAll(uid, "_", "-") == string(pod.UID)
 }
@@ -91,7 +92,7 @@ type naming struct {
 	through string
 }
 
-var namings = func() map[string]naming {
+var namings = sync.OnceValue(func() map[string]naming {
 	all := map[string]naming{}
 	for _, kind := range kinds.All {
 		one := naming{whole: regexp.MustCompile("^" + kind.PodSuffix + "$")}
@@ -106,21 +107,26 @@ var namings = func() map[string]naming {
 		all[kind.Name()] = one
 	}
 	return all
-}()
+})
+
+// pattern compiles on first use, as most runs never read Prometheus.
+func pattern(text string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(text) })
+}
 
 var (
-	generated = regexp.MustCompile("-" + kinds.Random + "{5}$")
+	generated = pattern("-" + kinds.Random + "{5}$")
 	// anySuffix is what a Job or an operator is likely to add.
-	anySuffix = regexp.MustCompile(`^(\d+|(\d+-)?` + kinds.Random + "{5})$")
+	anySuffix = pattern(`^(\d+|(\d+-)?` + kinds.Random + "{5})$")
 )
 
 // couldName reports whether a workload's pods have names like this one.
 func couldName(key usage.Key, pod string) bool {
 	stem := key.Name + "-"
 	suffix, ok := strings.CutPrefix(pod, stem[:min(len(stem), longestStem)])
-	naming, known := namings[key.Kind]
+	naming, known := namings()[key.Kind]
 	if !known {
-		return ok && key.Kind != "Pod" && anySuffix.MatchString(suffix)
+		return ok && key.Kind != "Pod" && anySuffix().MatchString(suffix)
 	}
 	if naming.cut == nil {
 		suffix, ok = strings.CutPrefix(pod, stem)
@@ -130,7 +136,7 @@ func couldName(key usage.Key, pod string) bool {
 
 // is reports whether the owner is the workload, or the ReplicaSet or Job through which that made the pod.
 func (o owner) is(key usage.Key, pod string) bool {
-	if through := namings[key.Kind].through; through != "" {
+	if through := namings()[key.Kind].through; through != "" {
 		last := strings.LastIndex(o.name, "-")
 		return o.kind == through && last > 0 && o.name[:last] == key.Name && couldName(key, pod)
 	}
@@ -154,6 +160,6 @@ func (n *Names) workload(namespace, pod string) (usage.Key, bool) {
 	if len(found) != 1 {
 		return usage.Key{}, false
 	}
-	_, known := namings[found[0].Kind]
+	_, known := namings()[found[0].Kind]
 	return found[0], known || len(owners) > 0
 }

@@ -9,7 +9,7 @@ import (
 )
 
 // A value may lack its quotes, since a shell takes them away.
-var matcher = regexp.MustCompile(`^([a-zA-Z_]\w*)\s*(=~|!~|!=|=)\s*` +
+var matcher = pattern(`^([a-zA-Z_]\w*)\s*(=~|!~|!=|=)\s*` +
 	`("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|` + "`[^`]*`|[^\\s\"'`,{}=~][^\\s\"'`,{}=]*" + `)\s*(?:,\s*|$)`)
 
 // parseSelector returns each matcher written afresh, so that a value stays text in a query.
@@ -20,7 +20,7 @@ func parseSelector(text string) ([]string, error) {
 	}
 	var matchers []string
 	for rest != "" {
-		found := matcher.FindStringSubmatch(rest)
+		found := matcher().FindStringSubmatch(rest)
 		if found == nil {
 			return nil, fmt.Errorf("%q is not a label matcher", rest)
 		}

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"math/big"
 	"math/bits"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -23,10 +22,10 @@ const (
 )
 
 var (
-	clusterLabel = regexp.MustCompile(`(?i)^(k8s_|kube_|kubernetes_)?cluster(_?name|_?id)?$`)
+	clusterLabel = pattern(`(?i)^(k8s_|kube_|kubernetes_)?cluster(_?name|_?id)?$`)
 	// scrapeLabel matches those that differ when one kubelet is scraped twice.
-	scrapeLabel = regexp.MustCompile(`replica|^(job|instance|service|endpoint|metrics_path|prometheus)$`)
-	podUID      = regexp.MustCompile(`pod([0-9a-f][0-9a-f_-]{31,35})`)
+	scrapeLabel = pattern(`replica|^(job|instance|service|endpoint|metrics_path|prometheus)$`)
+	podUID      = pattern(`pod([0-9a-f][0-9a-f_-]{31,35})`)
 	// Each way of scraping kubelets has its own label for the node.
 	nodeLabels = []string{"node", "kubernetes_io_hostname", "instance"}
 )
@@ -45,7 +44,7 @@ type sighting struct {
 }
 
 func uidOf(s series) string {
-	if found := podUID.FindStringSubmatch(s.Metric["id"]); found != nil {
+	if found := podUID().FindStringSubmatch(s.Metric["id"]); found != nil {
 		return found[1]
 	}
 	return ""
@@ -91,7 +90,7 @@ func twoClusterNames(all []sighting) string {
 		}
 	}
 	for _, label := range slices.Sorted(maps.Keys(labels)) {
-		if !clusterLabel.MatchString(label) {
+		if !clusterLabel().MatchString(label) {
 			continue
 		}
 		steps, uids := map[string]*big.Int{}, map[[2]string]bool{}
@@ -123,7 +122,7 @@ func twoPodsOfOneName(all []sighting) string {
 			case len(labels) == 0, a.uid != "" && a.uid == b.uid:
 			// A pod that was deleted by force may run on beside its successor.
 			case a.node != "" && b.node != "" && a.node != b.node:
-			case (a.uid == "" || b.uid == "") && scrapeLabel.MatchString(labels[0]):
+			case (a.uid == "" || b.uid == "") && scrapeLabel().MatchString(labels[0]):
 			case concurrent(a.steps, b.steps):
 				return fmt.Sprintf("two pods were %s/%s at once, with %s=%q and %[3]s=%[5]q", a.pod.namespace, a.pod.name, labels[0], a.target[labels[0]], b.target[labels[0]])
 			}
@@ -138,7 +137,7 @@ func differing(a, b map[string]string) []string {
 	labels := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
 	rank := func(label string) int {
 		switch {
-		case scrapeLabel.MatchString(label):
+		case scrapeLabel().MatchString(label):
 			return 2
 		case slices.Contains(nodeLabels, label), strings.Contains(label, "kubernetes_io_"):
 			return 1
