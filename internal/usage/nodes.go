@@ -22,11 +22,11 @@ func (a Advised) Set(key Key, r Resource, request int64) {
 
 // Need is the use that a request is weighed against. CPU can burst above its
 // request, and memory above its request is the first to be evicted.
-func (u Use) Need(r Resource) float64 {
+func (s Stat) Need(r Resource) float64 {
 	if r == CPU {
-		return u[r].P95
+		return s.P95
 	}
-	return u[r].Peak
+	return s.Peak
 }
 
 // Node adds up the pods that are on a node now.
@@ -79,7 +79,7 @@ func (n *Node) add(use Use) {
 		n.Unmeasured++
 	}
 	for _, r := range Resources {
-		n.used[r] += use.Need(r)
+		n.used[r] += use[r].Need(r)
 		n.measured[r] = n.measured[r] || use[r].Seen > 0
 	}
 }

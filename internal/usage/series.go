@@ -12,6 +12,7 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/kube/kinds"
 	"github.com/k3s-budget/k3s-budget/internal/kube/units"
+	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 )
 
 // Key names a container of a workload, so that its history outlives any one pod.
@@ -39,6 +40,11 @@ func KeyOf(pod *fit.Pod) Key {
 		kind, name = "CronJob", match[1]
 	}
 	return Key{Namespace: pod.Namespace, Kind: kind, Name: name}
+}
+
+// WorkloadKey is the key that KeyOf gives a workload's pods.
+func WorkloadKey(w *workload.Workload) Key {
+	return Key{Namespace: w.Namespace, Kind: w.Kind, Name: w.Name}
 }
 
 // With names one container of the workload.

@@ -146,7 +146,7 @@ func (w *Writer) Flush() error {
 	}
 	w.dirty = false
 	if lost > 0 {
-		return hint.With(errors.New("there are more containers than the store has room for, so some are left out"), "give usage and recommend --prometheus")
+		return hint.With(errors.New("there are more containers than the history has room for, so some are left out"), "pass --prometheus URL to usage and recommend")
 	}
 	return nil
 }

@@ -109,7 +109,7 @@ func readStore(env plan.Env, summary *usage.Summary) (warning, err error) {
 func namesOf(now *fit.Cluster, workloads []*workload.Workload) *prometheus.Names {
 	var keys []usage.Key
 	for _, w := range workloads {
-		keys = append(keys, usage.Key{Namespace: w.Namespace, Kind: w.Kind, Name: w.Name})
+		keys = append(keys, usage.WorkloadKey(w))
 	}
 	return prometheus.NewNames(now, keys)
 }

@@ -69,7 +69,7 @@ type facts struct {
 func (f facts) list() []Workload {
 	rows, specs := map[usage.Key]*Workload{}, usage.Newest(f.pods)
 	for _, w := range f.workloads {
-		key := usage.Key{Namespace: w.Namespace, Kind: w.Kind, Name: w.Name}
+		key := usage.WorkloadKey(w)
 		rows[key] = &Workload{Key: key, Name: w.BudgetName(f.entries, f.workloads), Owner: f.owners[w]}
 		if specs[key] == nil {
 			specs[key] = w.Pod()

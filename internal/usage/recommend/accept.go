@@ -130,7 +130,7 @@ func readOnly(err error) bool {
 func unresizable(c *plan.Change, now *fit.Cluster) (why error) {
 	for _, pod := range now.Pods {
 		after := resize.Original(pod.Pod)
-		if keyOf(c.Live) != usage.KeyOf(pod) || pod.DeletionTimestamp != nil || workload.PodValues(&after.Spec, c.Wanted).Equal(c.Wanted) {
+		if usage.WorkloadKey(c.Live) != usage.KeyOf(pod) || pod.DeletionTimestamp != nil || workload.PodValues(&after.Spec, c.Wanted).Equal(c.Wanted) {
 			continue
 		}
 		after = after.DeepCopy()

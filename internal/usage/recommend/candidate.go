@@ -41,7 +41,7 @@ func (a *adviser) candidates() ([]*candidate, error) {
 	}
 	var all []*candidate
 	for _, w := range a.Workloads {
-		s := &candidate{key: keyOf(w), name: a.nameOf(w)}
+		s := &candidate{key: usage.WorkloadKey(w), name: a.nameOf(w)}
 		entry := a.Budget.Entry(s.name)
 		var err error
 		// Counts are diff's to check, and do not bear on a pod's requests.
@@ -92,10 +92,6 @@ func (a *adviser) narrow(all []*candidate) error {
 	}
 	a.unasked[theHost] = a.unasked[budget.Reserved]
 	return err
-}
-
-func keyOf(w *workload.Workload) usage.Key {
-	return usage.Key{Namespace: w.Namespace, Kind: w.Kind, Name: w.Name}
 }
 
 func (a *adviser) nameOf(w *workload.Workload) string {

@@ -67,14 +67,8 @@ type slot struct {
 	bound string
 }
 
-// need is what the request must cover. CPU can burst above its request, and
-// memory above its request is the first to be evicted.
-func (s *slot) need() float64 {
-	if s.resource == usage.CPU {
-		return s.use.P95 - float64(s.covered)
-	}
-	return s.use.Peak - float64(s.covered)
-}
+// need is what the request must cover.
+func (s *slot) need() float64 { return s.use.Need(s.resource) - float64(s.covered) }
 
 func (s *slot) plain() int64 {
 	return max(step[s.resource], roundUp(s.need()*(1+s.margin+s.doubt), step[s.resource]))

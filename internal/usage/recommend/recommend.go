@@ -6,6 +6,7 @@ package recommend
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -94,6 +95,24 @@ type adviser struct {
 	// unseen names what has too little history, and most is the longest that any of it has.
 	unseen []string
 	most   usage.Span
+}
+
+// From works out the advice. It takes back what would restart a workload for a
+// trivial gain, and starts again, since other advice may have counted on that room.
+func From(facts Facts) (*Advice, error) {
+	slight := map[string]string{}
+	for {
+		a := &adviser{Facts: facts, use: map[usage.Key]usage.Use{}, kills: killsIn(facts), slight: slight}
+		advice, err := a.advise()
+		if err != nil {
+			return nil, err
+		}
+		more := a.trivial()
+		if len(more) == 0 {
+			return advice, nil
+		}
+		maps.Copy(slight, more)
+	}
 }
 
 func (a *adviser) advise() (*Advice, error) {

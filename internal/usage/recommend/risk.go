@@ -31,7 +31,7 @@ func killsIn(facts Facts) usage.Kills {
 	return kills
 }
 
-// assess lists a workload's risks, however short its history. Those that no request can mend are notes too.
+// assess lists a workload's risks, however short its history. Those that no request can fix are notes too.
 func (a *adviser) assess(s *candidate) {
 	for _, c := range workload.Containers(s.spec) {
 		use := a.use[s.key.With(c.Name)]
@@ -41,10 +41,10 @@ func (a *adviser) assess(s *candidate) {
 			a.note(s.name, "the container "+c.Name+" "+why)
 		}
 		for _, r := range usage.Resources {
-			sl := slot{resource: r, use: use[r]}
-			if request := amountIn(r, c.Resources.Requests); request > 0 && sl.need() > float64(request) {
+			need := use[r].Need(r)
+			if request := amountIn(r, c.Resources.Requests); request > 0 && need > float64(request) {
 				what := [...]string{usage.CPU: "CPU at p95", usage.Memory: "memory at its peak"}[r]
-				risk(fmt.Sprintf("uses %s of %s, and requests %s", r.Used(sl.need()), what, r.Requested(request)))
+				risk(fmt.Sprintf("uses %s of %s, and requests %s", r.Used(need), what, r.Requested(request)))
 			}
 		}
 	}

@@ -2,7 +2,6 @@ package recommend
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/k3s-budget/k3s-budget/internal/kube/units"
@@ -11,24 +10,6 @@ import (
 
 // worthARestart is the least that the pods of a workload must free together, of either resource.
 var worthARestart = [...]int64{usage.CPU: 20, usage.Memory: 32 * mi}
-
-// From works out the advice. It takes back what would restart a workload for a
-// trivial gain, and starts again, since other advice may have counted on that room.
-func From(facts Facts) (*Advice, error) {
-	slight := map[string]string{}
-	for {
-		a := &adviser{Facts: facts, use: map[usage.Key]usage.Use{}, kills: killsIn(facts), slight: slight}
-		advice, err := a.advise()
-		if err != nil {
-			return nil, err
-		}
-		more := a.trivial()
-		if len(more) == 0 {
-			return advice, nil
-		}
-		maps.Copy(slight, more)
-	}
-}
 
 // trivial says, by entry, where the advice is not worth its restart. A raise
 // protects its workload, so it always is, as is advice that was asked for by name.

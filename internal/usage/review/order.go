@@ -23,7 +23,7 @@ var weights = map[Order]func(usage.Row, usage.Resource) float64{
 		if row.Request == nil || row.Use[r].Seen == 0 {
 			return math.Inf(-1)
 		}
-		return float64(r.Of(*row.Request)) - row.Use.Need(r)
+		return float64(r.Of(*row.Request)) - row.Use[r].Need(r)
 	},
 	"request": func(row usage.Row, r usage.Resource) float64 {
 		if row.Request == nil {
