@@ -6,6 +6,7 @@ package recommend
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -45,7 +46,7 @@ type Facts struct {
 	Refused map[string]error
 	// OnPods has the entries whose advice comes with via: pods.
 	OnPods map[string]bool
-	// Names, as typed, narrow the advice to some entries.
+	// Names, as typed, narrow the advice to some entries. The reservation changes only if it is among them.
 	Names []string
 }
 
@@ -56,7 +57,8 @@ type Advice struct {
 	Changes []Change
 	// Freed is by how much applying the whole file lowers the pods' requests. Gather sets it, if there are changes.
 	Freed fit.Amount
-	// Requests are those that Budget sets, whether the advice changed them or not.
+	// Requests are those that Budget sets, whether the advice changed them or not,
+	// and the reservation that is advised, whether Budget has it or not.
 	Requests usage.Advised
 	// Notes say where use alone would have given other advice.
 	Notes    []string
@@ -85,12 +87,32 @@ type adviser struct {
 	use    map[usage.Key]usage.Use
 	kills  usage.Kills
 	pods   []*pod
+	// offered is the advice on the reservation, where that was not asked for.
+	offered []*slot
 	// slight says, by entry, why advice is not worth its restart, and unasked has what Names leave out.
 	slight  map[string]string
 	unasked map[string]bool
 	// unseen names what has too little history, and most is the longest that any of it has.
 	unseen []string
 	most   usage.Span
+}
+
+// From works out the advice. It takes back what would restart a workload for a
+// trivial gain, and starts again, since other advice may have counted on that room.
+func From(facts Facts) (*Advice, error) {
+	slight := map[string]string{}
+	for {
+		a := &adviser{Facts: facts, use: map[usage.Key]usage.Use{}, kills: killsIn(facts), slight: slight}
+		advice, err := a.advise()
+		if err != nil {
+			return nil, err
+		}
+		more := a.trivial()
+		if len(more) == 0 {
+			return advice, nil
+		}
+		maps.Copy(slight, more)
+	}
 }
 
 func (a *adviser) advise() (*Advice, error) {
@@ -128,6 +150,7 @@ func (a *adviser) advise() (*Advice, error) {
 		a.reserve(room, pods, r)
 		a.pods = append(a.pods, pods...)
 	}
+	a.offerReservation()
 	a.warnOfUnseen()
 	a.advice.Requests = a.requests(candidates)
 
@@ -162,14 +185,14 @@ func (a *adviser) collect(name string, slots []*slot) {
 }
 
 // enough reports whether there is history to advise on, and remembers where there is not.
-func (a *adviser) enough(name string, stat usage.Stat) bool {
+func (a *adviser) enough(name string, seen usage.Span) bool {
 	if a.unasked[name] || a.Usage.Partial {
 		return false
 	}
-	if stat.Seen >= a.Least {
+	if seen >= a.Least {
 		return true
 	}
-	if a.most = max(a.most, stat.Seen); !slices.Contains(a.unseen, name) {
+	if a.most = max(a.most, seen); !slices.Contains(a.unseen, name) {
 		a.unseen = append(a.unseen, name)
 	}
 	return false
