@@ -16,7 +16,7 @@ func (a *app) pause() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "pause [NAME...]",
 		Short:   "Stop undoing manual changes for a while",
-		Long:    "Stops the k3s-budget service on every server from undoing changes made with\nkubectl, such as during an incident. Addons still get k3s's upgrades.",
+		Long:    "Stops the k3s-budget agent on every server from undoing changes made with\nkubectl, such as during an incident. Addons still get k3s's upgrades.",
 		Example: "  sudo k3s-budget pause coredns --for 30m",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			if length <= 0 {

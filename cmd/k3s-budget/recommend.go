@@ -18,9 +18,7 @@ import (
 
 func (a *app) recommend() *cobra.Command {
 	var source history.Source
-	var write bool
-	var margins recommend.Margins
-	least := usage.Span(usage.Day)
+	options := recommend.Options{Least: usage.Span(usage.Day)}
 	cmd := &cobra.Command{
 		Use:   "recommend [NAME...]",
 		Args:  noFiles,
@@ -29,16 +27,16 @@ func (a *app) recommend() *cobra.Command {
 beside each changed value. --write updates the budget file instead, and keeps a
 backup. Nothing is applied. Workloads that get no suggestion are listed on
 standard error, with the reason. The host's reservation needs a restart of k3s,
-so it changes only if you name it: recommend reserved.`,
+so --write changes it only if you name it: recommend reserved --write.`,
 		Example: "  sudo k3s-budget recommend --write && sudo k3s-budget apply\n  sudo k3s-budget recommend | sudo k3s-budget diff -f -\n  sudo k3s-budget recommend default/web --window 14d",
 		RunE: func(cmd *cobra.Command, names []string) error {
-			if source.Window < least {
-				return hint.With(errors.New("--window is shorter than --min-history, which is "+least.String()), "lengthen the one, or shorten the other")
+			if source.Window < options.Least {
+				return hint.With(errors.New("--window is shorter than --min-history, which is "+options.Least.String()), "lengthen the one, or shorten the other")
 			}
 			var file *budget.File
 			var wanted *budget.Budget
 			var err error
-			if !write {
+			if !options.Writing {
 				wanted, err = a.readBudget(cmd)
 			} else if file, err = budget.Open(a.options.BudgetPath()); err == nil {
 				wanted = file.Budget
@@ -52,9 +50,10 @@ so it changes only if you name it: recommend reserved.`,
 			if err != nil {
 				return err
 			}
-			advice, err := recommend.Gather(cmd.Context(), e, wanted, source, least, margins, names...)
+			options.Names = names
+			advice, err := recommend.Gather(cmd.Context(), e, wanted, source, options)
 			var written *report.Written
-			if err == nil && write {
+			if err == nil && options.Writing {
 				written, err = a.write(e, file, advice)
 			}
 			if err == nil {
@@ -63,11 +62,11 @@ so it changes only if you name it: recommend reserved.`,
 			return err
 		},
 	}
-	cmd.Flags().BoolVar(&write, "write", false, "update the budget file, and keep the previous one as FILE.previous")
+	cmd.Flags().BoolVar(&options.Writing, "write", false, "update the budget file, and keep the previous one as FILE.previous")
 	historyFlags(cmd, &source)
-	cmd.Flags().Var(&least, "min-history", "skip containers that were measured for less than this")
-	cmd.Flags().Var(&margins[usage.CPU], "cpu-margin", "headroom above the 95th percentile of CPU use; more is added with under a week of history")
-	cmd.Flags().Var(&margins[usage.Memory], "memory-margin", "headroom above peak memory use; more is added with under a week of history")
+	cmd.Flags().Var(&options.Least, "min-history", "skip containers that were measured for less than this")
+	cmd.Flags().Var(&options.Margins[usage.CPU], "cpu-margin", "headroom above the 95th percentile of CPU use; more is added with under a week of history")
+	cmd.Flags().Var(&options.Margins[usage.Memory], "memory-margin", "headroom above peak memory use; more is added with under a week of history")
 	return cmd
 }
 

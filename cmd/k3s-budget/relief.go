@@ -24,7 +24,7 @@ func (a *app) relief() *cobra.Command {
 		Short: "Lower running pods' CPU requests so that Pending pods can start",
 		Long: `For emergencies: it resizes running pods, so nothing restarts and no workload is
 changed. With no argument it shows what "on" would do. While it is on, the
-k3s-budget service lowers new pods too. "off", or the end of --for, restores
+k3s-budget agent lowers new pods too. "off", or the end of --for, restores
 each pod's request as far as the node has room.`,
 		Example:   "  sudo k3s-budget relief\n  sudo k3s-budget relief on --exclude longhorn-system --for 1h\n  sudo k3s-budget relief off",
 		ValidArgs: []string{"on", "off"},

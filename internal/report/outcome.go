@@ -112,7 +112,7 @@ func (p *Printer) Withdrawn(o *plan.Outcome, staying []string, failure error) {
 		p.printf("Still applied (not affected by k3s upgrades): %s\n", line(strings.Join(staying, ", ")))
 	}
 	if o != nil || len(staying) > 0 {
-		p.printf("The record stays in the ConfigMap kube-system/k3s-budget.\nAny server that runs the k3s-budget service still holds the budget.\nTo undo everything, run k3s-budget revert on a server that has k3s-budget installed.\n")
+		p.printf("The record stays in the ConfigMap kube-system/k3s-budget.\nAny server that runs the k3s-budget agent still holds the budget.\nTo undo everything, run k3s-budget revert on a server that has k3s-budget installed.\n")
 	}
 }
 

@@ -93,7 +93,7 @@ func (p *Printer) written(advice *recommend.Advice, w *Written) {
 	}
 	p.say("", "Applying it "+gain(advice.Freed.CPU, advice.Freed.Memory)+".")
 	if w.AgentApplies {
-		p.say("", "The k3s-budget service runs with --apply, so it applies its budget file by itself.")
+		p.say("", "The k3s-budget agent runs with --apply, so it applies its budget file by itself.")
 	}
 	p.sentence("Next: " + w.Next)
 }

@@ -61,7 +61,7 @@ func (p *Printer) Relief(r *relief.Result) {
 	case r.Ending:
 		p.say("", fmt.Sprintf("Relief is off; %s restored.", pods))
 		if len(left) > 0 {
-			p.say("", "The k3s-budget service raises the rest when there is room, and so does another relief off.")
+			p.say("", "The k3s-budget agent raises the rest when there is room, and so does another relief off.")
 		}
 	case !r.Preview:
 		p.say("", fmt.Sprintf("Lowered %s by %s in all.", pods, sum))

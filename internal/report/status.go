@@ -110,7 +110,7 @@ func (p *Printer) Status(s *plan.Status, listed *inventory.List) {
 	if until := s.ReliefUntil; time.Now().Before(until) {
 		p.say("", "Relief is on until "+clock(until)+".")
 	} else if !until.IsZero() {
-		p.say("", "Relief is past its end, and the k3s-budget service has not ended it: run k3s-budget relief off.")
+		p.say("", "Relief is past its end, and the k3s-budget agent has not ended it: run k3s-budget relief off.")
 	}
 	p.say("", "Agent: "+agentWords[s.Agent])
 }

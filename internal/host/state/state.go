@@ -51,7 +51,7 @@ func (d Dir) lock(ctx context.Context, name string, patience time.Duration) (fun
 func (d Dir) LockRecord(ctx context.Context) (unlock func(), err error) {
 	unlock, err = d.lock(ctx, "write.lock", time.Minute)
 	if errors.Is(err, ErrHeld) {
-		err = hint.With(err, "end the k3s-budget that is stuck, or restart the k3s-budget service")
+		err = hint.With(err, "end the k3s-budget that is stuck, or run systemctl restart k3s-budget")
 	}
 	return unlock, err
 }

@@ -79,13 +79,13 @@ func TestAReservationCannotBreakTheNextBoot(t *testing.T) {
 		k := s.kubeletStats()
 		s.remember(48*time.Hour, quietNode)
 		s.budget("{}")
-		s.run(0, k.flag, "recommend", "reserved").says("kube:")
+		s.run(0, k.flag, "recommend").says("\nreserved:")
 		for setting, cause := range map[string]string{
 			"memoryManagerPolicy: Static\nsystemReserved: {memory: 1Mi}\nreservedMemory: [{numaNode: 0, limits: {memory: 1Mi}}]": "the kubelet would not start",
 			"enforceNodeAllocatable: [pods, kube-reserved]":                                                                      "into a limit",
 		} {
 			must(s.t, os.WriteFile(site, []byte(setting), 0o600))
-			s.run(0, k.flag, "recommend", "reserved").says(cause).neverSays("kube:")
+			s.run(0, k.flag, "recommend").says(cause).neverSays("\nreserved:")
 		}
 		must(s.t, os.Remove(site))
 		s.budget("reserved: {kube: {memory: 100Mi}}")

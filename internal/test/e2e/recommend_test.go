@@ -78,7 +78,7 @@ func TestWrittenAdviceAppliesWholeWhoeverOwnsTheWorkloads(t *testing.T) {
 	}
 	r.run(1, "recommend", "--write", "-f", "-").says("not a file that can be written")
 	r.run(0, "recommend", "default/nightly").says("default/nightly:").neverSays("shop/cart").neverSays("svclb")
-	p := r.run(0, "recommend", "--write").says("frees 610m of CPU", "Next: sudo k3s-budget apply", "kube-system/svclb-web: left alone", "recommend reserved advises")
+	p := r.run(0, "recommend", "--write").says("frees 610m of CPU", "Next: sudo k3s-budget apply", "kube-system/svclb-web: left alone", "recommend reserved --write sets")
 	written := file("")
 	t.Log("\n" + p.stdout.String() + written)
 	equal(t, "the start of the file", written[:len(ours)], ours)

@@ -16,9 +16,8 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/usage/history"
 )
 
-// Gather reads the facts and derives a budget from the wanted one, which is nil
-// with no file. Any names narrow the advice to those workloads.
-func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, source history.Reader, least usage.Span, margins Margins, names ...string) (*Advice, error) {
+// Gather reads the facts and derives a budget from the wanted one, which is nil with no file.
+func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, source history.Reader, options Options) (*Advice, error) {
 	if e.API == nil {
 		return nil, hint.With(e.Away, "recommend needs the cluster, for limits, autoscalers and free room; k3s-budget usage works without it")
 	}
@@ -29,8 +28,8 @@ func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, source
 	if wanted == nil {
 		wanted = engine.DefaultBudget(snap)
 	}
-	facts := Facts{Budget: wanted, Least: least, Margins: margins, Relief: snap.Relief.Lasts(), Dropped: snap.Dropped(wanted)}
-	facts.Names, facts.Refused, facts.OnPods = names, map[string]error{}, map[string]bool{}
+	facts := Facts{Options: options, Budget: wanted, Relief: snap.Relief.Lasts(), Dropped: snap.Dropped(wanted)}
+	facts.Refused, facts.OnPods = map[string]error{}, map[string]bool{}
 	if e.Host != nil {
 		facts.Node = e.Host.Node
 	}

@@ -145,7 +145,7 @@ func TestEachMarginTunesItsOwnResource(t *testing.T) {
 func TestAnEvictionThresholdIsNotAReservation(t *testing.T) {
 	for withheld, want := range map[int64]string{0: "", 800 * mi: "reserved system.memory 880Mi"} {
 		w := newWorld(t, "4", "4000Mi")
-		w.Node, w.Names, w.Withheld.Memory = "n", []string{"reserved"}, withheld
+		w.Node, w.Withheld.Memory = "n", withheld
 		w.budget("reserved: {kube: {cpu: 100m}}")
 		w.Cluster.Nodes[0].Status.Allocatable["memory"] = resource.MustParse("3200Mi")
 		w.used("n", usage.Host, memory, 690, 700)

@@ -20,15 +20,24 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/usage"
 )
 
+// Options say what advice is asked for.
+type Options struct {
+	// Names, as typed, narrow the advice to some entries.
+	Names []string
+	// Least is how long a series must have been seen.
+	Least   usage.Span
+	Margins Margins
+	// Writing says that the advice goes into the budget file, where nobody may read it.
+	Writing bool
+}
+
 // Facts are all that advice depends on.
 type Facts struct {
+	Options
 	Budget *budget.Budget
 	// Dropped names the entries that are in force though Budget lacks them.
 	Dropped []string
 	Usage   *usage.Report
-	// Least is how long a series must have been seen.
-	Least   usage.Span
-	Margins Margins
 
 	Cluster     *fit.Cluster
 	Workloads   []*workload.Workload
@@ -46,8 +55,6 @@ type Facts struct {
 	Refused map[string]error
 	// OnPods has the entries whose advice comes with via: pods.
 	OnPods map[string]bool
-	// Names, as typed, narrow the advice to some entries. The reservation changes only if it is among them.
-	Names []string
 }
 
 // Advice is a budget, and how it came about.
@@ -57,8 +64,7 @@ type Advice struct {
 	Changes []Change
 	// Freed is by how much applying the whole file lowers the pods' requests. Gather sets it, if there are changes.
 	Freed fit.Amount
-	// Requests are those that Budget sets, whether the advice changed them or not,
-	// and the reservation that is advised, whether Budget has it or not.
+	// Requests are those that Budget sets, whether the advice changed them or not.
 	Requests usage.Advised
 	// Notes say where use alone would have given other advice.
 	Notes    []string
@@ -87,7 +93,7 @@ type adviser struct {
 	use    map[usage.Key]usage.Use
 	kills  usage.Kills
 	pods   []*pod
-	// offered is the advice on the reservation, where that was not asked for.
+	// offered is the advice on the reservation, where it is left out of the budget.
 	offered []*slot
 	// slight says, by entry, why advice is not worth its restart, and unasked has what Names leave out.
 	slight  map[string]string

@@ -47,7 +47,7 @@ func TestAdvice(t *testing.T) {
 		return pod
 	}
 	host := func(w *world) {
-		w.Node, w.Names = "n", []string{"reserved"}
+		w.Node = "n"
 		for part, use := range map[string][2]float64{usage.Host: {230, 700}, usage.K3s: {200, 500}, usage.Rest: {30, 200}} {
 			w.used("n", part, cpu, use[0], 2*use[0])
 			w.used("n", part, memory, use[1]-10, use[1])
@@ -162,15 +162,19 @@ func TestAdvice(t *testing.T) {
 			other.Kind = "DaemonSet"
 		}, "a/deployment/b requests.cpu 10m", ""},
 		"k3s and the rest are reserved apart": {host, "reserved kube.cpu 250m, reserved system.cpu 40m, " + reservedMemory, "p95 200m"},
-		"but only by name, so that verify passes with no restart of k3s": {func(w *world) {
+		"they are written only by name, so that verify passes with no restart of k3s": {func(w *world) {
 			host(w)
 			one(w, "requests: {cpu: 300m}", cpu, 1, 2)
-			w.Names = nil
-		}, "a/b requests.cpu 10m", "recommend reserved advises kube.cpu 250m, system.cpu 40m, kube.memory 632Mi, system.memory 256Mi"},
-		"an estimate that is only offered is labelled too": {func(w *world) { w.Node = "n" }, "", "system.cpu 100m (an estimate, not measured"},
-		"a workstation has no host to reserve for":         {func(w *world) { w.Names = []string{"reserved"} }, "", "run this there"},
+			w.Writing = true
+		}, "a/b requests.cpu 10m", "recommend reserved --write sets kube.cpu 250m, system.cpu 40m, kube.memory 632Mi, system.memory 256Mi"},
+		"by name they are": {func(w *world) {
+			host(w)
+			w.Writing, w.Names = true, []string{"reserved"}
+		}, "reserved kube.cpu 250m, reserved system.cpu 40m, " + reservedMemory, "p95 200m"},
+		"an estimate that is not written is labelled too": {func(w *world) { w.Node, w.Writing = "n", true }, "", "system.cpu 100m (an estimate, not measured"},
+		"a workstation has no host to reserve for":        {func(w *world) { w.Names = []string{"reserved"} }, "", "run this there"},
 		"an unsplit host is reserved whole": {func(w *world) {
-			w.Node, w.Names = "n", []string{"reserved"}
+			w.Node = "n"
 			w.used("n", usage.Host, cpu, 230, 400)
 			w.budget("reserved: {kube: {cpu: 150m}}")
 		}, "reserved system.cpu 100m", "could not be measured separately"},
@@ -183,7 +187,6 @@ func TestAdvice(t *testing.T) {
 		"none that apply would refuse": {func(w *world) {
 			host(w)
 			one(w, "requests: {cpu: 300m}", cpu, 1, 2)
-			w.Names = append(w.Names, "a/b")
 			w.Refused = map[string]error{"reserved": errors.New("a flag outranks it"), "a/b": errors.New("its chart has no key")}
 		}, "", "a flag outranks it"},
 		"none where the node has as much": {func(w *world) {
@@ -191,7 +194,7 @@ func TestAdvice(t *testing.T) {
 			w.Cluster.Nodes[0].Status.Allocatable["cpu"] = resource.MustParse("1700m")
 		}, reservedMemory, ""},
 		"no estimate in place of a short series": {func(w *world) {
-			w.Node, w.Names = "n", []string{"reserved"}
+			w.Node = "n"
 			w.used("n", usage.Host, cpu, 230, 400).Seen = usage.Span(time.Hour)
 		}, "", "too little history to advise on the host"},
 	} {
@@ -209,7 +212,7 @@ func TestAdvice(t *testing.T) {
 func TestWithNoSeriesTheReservationIsALabelledEstimate(t *testing.T) {
 	for cores, leaves := range map[int64]int64{1: 900, 8: 7200, 10: 9000, 64: 63000} {
 		w := newWorld(t, fmt.Sprint(cores), "4Gi")
-		w.Node, w.Names = "n", []string{"reserved"}
+		w.Node = "n"
 		advice := w.advise()
 		if len(advice.Changes) != 2 || 1000*cores-advice.Changes[0].To-advice.Changes[1].To != leaves || strings.Count(advice.Budget, "an estimate, not measured") != 2 {
 			t.Errorf("%d cores should leave %dm:\n%s", cores, leaves, advice.Budget)
@@ -259,12 +262,7 @@ func TestAdviceFitsAndOnceAppliedBringsNoMore(t *testing.T) {
 		if rapid.Bool().Draw(t, "reserved") {
 			w.budget(fmt.Sprintf("reserved: {kube: {cpu: %dm}, system: {memory: %dMi}}", 2*amount("kube"), 2*amount("system")))
 		}
-		if rapid.Bool().Draw(t, "named") {
-			w.Names = []string{"reserved"}
-			for _, d := range w.Workloads {
-				w.Names = append(w.Names, "a/"+d.Name)
-			}
-		}
+		w.Writing = rapid.Bool().Draw(t, "writing")
 		free := func() fit.Amount {
 			a := &adviser{Facts: w.Facts}
 			return w.Cluster.Free()["n"].Minus(fit.Amount{

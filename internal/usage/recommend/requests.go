@@ -16,9 +16,6 @@ func (a *adviser) requests(candidates []*candidate) usage.Advised {
 	for _, c := range a.advice.Changes {
 		changed[place{c.Entry, c.Field}] = c.To
 	}
-	for _, s := range a.offered {
-		changed[place{budget.Reserved, s.field}] = s.request
-	}
 	for _, r := range usage.Resources {
 		key := budget.Key("requests." + r.String())
 		for _, s := range candidates {

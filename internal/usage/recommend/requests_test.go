@@ -15,8 +15,6 @@ func TestRequestsHoldTheAdviceAndWhatIsBudgetedButNotApplied(t *testing.T) {
 	w.used("a/pair", "side", usage.CPU, 1, 2)
 	w.deploy("a/budgeted", app("requests: {cpu: 500m}"))
 	w.budget("workloads: {a/budgeted: {requests: {cpu: 70m}}}")
-	w.Node = "n"
-	w.used("n", usage.Host, usage.CPU, 200, 300)
 
 	got := map[string]int64{}
 	for key, requests := range w.advise().Requests {
@@ -24,7 +22,7 @@ func TestRequestsHoldTheAdviceAndWhatIsBudgetedButNotApplied(t *testing.T) {
 			got[key.Name+" "+key.Container+" "+r.String()] = request
 		}
 	}
-	if want := map[string]int64{"sole app cpu": 10, "pair side cpu": 10, "budgeted app cpu": 70, "n host cpu": 250}; !maps.Equal(got, want) {
+	if want := map[string]int64{"sole app cpu": 10, "pair side cpu": 10, "budgeted app cpu": 70}; !maps.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

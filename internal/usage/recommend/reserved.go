@@ -36,7 +36,7 @@ func (a *adviser) reserved(r usage.Resource, part string) int64 {
 func (a *adviser) reserve(left room, pods []*pod, r usage.Resource) {
 	i := slices.IndexFunc(a.Cluster.Nodes, func(node corev1.Node) bool { return node.Name == a.Node })
 	if i < 0 {
-		if a.mayReserve() {
+		if len(a.Names) > 0 {
 			a.note(budget.Reserved, "left alone: it is one server's, so run this there")
 		}
 		return
@@ -72,9 +72,9 @@ func (a *adviser) reserve(left room, pods []*pod, r usage.Resource) {
 	}
 }
 
-// mayReserve reports whether the reservation was asked for by name. It waits for
-// a restart of k3s and then caps all pods together, so nobody should get it unread.
-func (a *adviser) mayReserve() bool { return len(a.Names) > 0 && !a.unasked[budget.Reserved] }
+// mayReserve reports whether the advice may change the reservation. That waits for a
+// restart of k3s and then caps all pods together, so it is written only when named.
+func (a *adviser) mayReserve() bool { return !a.Writing || len(a.Names) > 0 }
 
 // offerReservation says what asking for the reservation would bring.
 func (a *adviser) offerReservation() {
@@ -87,7 +87,7 @@ func (a *adviser) offerReservation() {
 		}
 	}
 	if len(values) > 0 {
-		a.note(budget.Reserved, "left alone, as it needs a restart of k3s; k3s-budget recommend reserved advises "+strings.Join(values, ", ")+label)
+		a.note(budget.Reserved, "not written, as it needs a restart of k3s; k3s-budget recommend reserved --write sets "+strings.Join(values, ", ")+label)
 	}
 }
 

@@ -34,7 +34,7 @@ type world struct {
 func newWorld(t fatal, cpu, memory string) *world {
 	size := corev1.ResourceList{"cpu": resource.MustParse(cpu), "memory": resource.MustParse(memory), "pods": resource.MustParse("110")}
 	node := corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n"}, Status: corev1.NodeStatus{Capacity: size, Allocatable: size.DeepCopy()}}
-	return &world{t, Facts{Budget: &budget.Budget{}, Usage: &usage.Report{}, Least: usage.Span(usage.Day), Cluster: &fit.Cluster{Nodes: []corev1.Node{node}}}}
+	return &world{t, Facts{Budget: &budget.Budget{}, Usage: &usage.Report{}, Options: Options{Least: usage.Span(usage.Day)}, Cluster: &fit.Cluster{Nodes: []corev1.Node{node}}}}
 }
 
 func parse[T any](t fatal, text string) T {

@@ -24,7 +24,7 @@ func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, unread
 	read, obstacle := &kept{source: source}, unread
 	var advice *recommend.Advice
 	if obstacle == nil && e.API != nil {
-		advice, obstacle = recommend.Gather(ctx, e, wanted, read, leastHistory, recommend.Margins{})
+		advice, obstacle = recommend.Gather(ctx, e, wanted, read, recommend.Options{Least: leastHistory})
 	}
 	if read.report == nil && read.err == nil {
 		read.report, read.err = source.Usage(ctx, e.Env)
