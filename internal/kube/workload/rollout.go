@@ -130,18 +130,21 @@ func (w *Workload) Rollout(pods []*corev1.Pod, down map[string]bool, budgeted bu
 		}
 	}
 	want := w.Replicas()
+	r.Excused = heldBack + stranded
+	// Once a node is tainted as not Ready, a DaemonSet's figures have its pod as misscheduled, and no longer as desired.
+	stranded = max(0, stranded-w.Status.NumberMisscheduled)
 	if !w.kind().ReplicaSets {
 		// Only a ReplicaSet puts a pod elsewhere in place of one that is stranded.
 		want -= stranded
 	}
 	r.Lacking = max(0, want-ready)
 	r.Missing = !r.Terminating && r.New.Unready == 0 && available >= ready && (w.kind().ReplicaSets || fresh+old+heldBack < want && r.Unready == 0)
-	switch r.Excused = heldBack + stranded; {
+	switch {
 	case w.Status.ObservedGeneration < w.Generation:
 		return Rollout{Health: r.Health, Unseen: true, Waiting: "the rollout to start"}
 	case w.Settled():
 		r.Lacking = 0
-	case updated+r.Excused < w.Replicas() || available < want || r.Lacking > 0 || r.New.Unready > 0:
+	case updated+heldBack+stranded < w.Replicas() || available < want || r.Lacking > 0 || r.New.Unready > 0:
 		r.Waiting = "the new pods to be ready"
 	case old > 0 || all > w.Replicas()+stranded:
 		r.Waiting = "the old pods to stop"

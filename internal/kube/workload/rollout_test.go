@@ -60,6 +60,8 @@ func TestARolloutWaitsOnlyForPodsThatCanBeReplaced(t *testing.T) {
 		"a partition":              {"StatefulSet", "replicas: 2, updateStrategy: {rollingUpdate: {partition: 1}}", "replicas: 2, updatedReplicas: 1, availableReplicas: 2", pods("old", "new"), "", "web-0 keeps its values until the partition", 0, false},
 		"above the partition":      {"StatefulSet", "replicas: 2, updateStrategy: {rollingUpdate: {partition: 1}}", "replicas: 2, availableReplicas: 2", pods("old", "old"), ready, "web-1 has not", 0, false},
 		"a node is not Ready":      {"DaemonSet", "", "desiredNumberScheduled: 2, updatedNumberScheduled: 1, numberAvailable: 1", pods("new", "old unready terminating down"), "", "web-1 is on node down", 0, false},
+		"that node is tainted":     {"DaemonSet", "", "desiredNumberScheduled: 1, numberMisscheduled: 1, updatedNumberScheduled: 1, numberAvailable: 1", pods("new", "old unready down"), "", "", 0, false},
+		"and another's pod stops":  {"DaemonSet", "", "desiredNumberScheduled: 1, numberMisscheduled: 1", pods("old terminating", "old unready down"), ready, "web-1 is on node down", 1, false},
 		"a crashing old pod":       {"StatefulSet", "replicas: 2", "replicas: 2, availableReplicas: 1", pods("old crashing", "old"), ready, "web-0 has not", 1, true},
 		"OnDelete keeps even that": {"StatefulSet", "replicas: 1, updateStrategy: {type: OnDelete}", "replicas: 1", pods("old crashing"), ready, "web-0 keeps", 1, false},
 		"a crashing new pod":       {"StatefulSet", "replicas: 1", "replicas: 1, updatedReplicas: 1", pods("new crashing"), ready, "", 1, false},

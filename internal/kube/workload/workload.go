@@ -44,7 +44,8 @@ type Workload struct {
 		ObservedGeneration                                              int64
 		Replicas, UpdatedReplicas, AvailableReplicas                    int32
 		DesiredNumberScheduled, UpdatedNumberScheduled, NumberAvailable int32
-		UpdateRevision                                                  string
+		NumberMisscheduled                                              int32
+		CurrentRevision, UpdateRevision                                 string
 		Conditions                                                      []appsv1.DeploymentCondition
 	}
 	// HPA is the workload's autoscaler, if it has one and that was looked up.
