@@ -144,7 +144,7 @@ func broken(change *record.Change, r workload.Rollout) bool {
 // replacesBlocker reports whether to delete an old, unready pod that its
 // controller waits for. One that may only be starting is left alone by an apply.
 func replacesBlocker(change *record.Change, pod workload.Blocker, stalled time.Duration) bool {
-	return pod.Failing || change.Direction == record.Rollback || change.Direction == record.Revert && stalled >= min(grace, change.Timeout())/2
+	return pod.Stuck || change.Direction == record.Rollback || change.Direction == record.Revert && stalled >= min(grace, change.Timeout())/2
 }
 
 // noWorse reports whether a rollout that will not finish has done all that it

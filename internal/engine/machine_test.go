@@ -157,6 +157,7 @@ func TestNext(t *testing.T) {
 		{"starting before, crashing now", Agent, wasBroken(applying), rolling(late, workload.Rollout{Health: crashing, New: crashing}), "owner, rollback to owner at room, apply rolling-back", LookAgain, plan.StateChanging},
 		{"a broken workload is reverted", Operator, wasBroken(reverting), rolling(grace, workload.Rollout{Health: crashing, New: crashing, OldReady: 2}), "owner", LookAgain, plan.StateUnready},
 		{"a crashing pod blocks its replacement", Agent, rollingBack, rolling(0, workload.Rollout{Blocker: &workload.Blocker{}}), "owner, rollback to owner at roll, apply rolling-back", DeleteBlocker, plan.StateChanging},
+		{"an apply replaces one that is stuck", Agent, applying, rolling(0, workload.Rollout{Blocker: &workload.Blocker{Stuck: true}}), "owner, apply to 1 at roll", DeleteBlocker, plan.StateChanging},
 		{"an apply leaves one that may be starting", Agent, applying, rolling(grace, workload.Rollout{Blocker: &workload.Blocker{}}), "owner, apply to 1 at roll", Wait, plan.StateChanging},
 		{"a revert in two steps", Operator, reverting, Observation{Handover: true}, "1, revert to owner at release", LookAgain, plan.StateChanging},
 		{"a rollback is verified", Agent, rollingBack, rolling(0, workload.Rollout{}), "owner, rollback to owner at roll, apply rolling-back", Wait, plan.StateChanging},

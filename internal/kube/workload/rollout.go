@@ -10,6 +10,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/kube/resize"
@@ -59,9 +60,10 @@ type Rollout struct {
 
 // Blocker is a pod that stops its own replacement.
 type Blocker struct {
-	Name    string
-	UID     types.UID
-	Failing bool
+	Name string
+	UID  types.UID
+	// Stuck says that it is not merely starting.
+	Stuck bool
 }
 
 // counts returns the controller's own figures.
@@ -119,7 +121,7 @@ func (w *Workload) Rollout(pods []*corev1.Pod, down map[string]bool, budgeted bu
 			if Ready(pod) {
 				r.OldReady++
 			} else if w.kind().Ordinal {
-				r.Blocker = &Blocker{pod.Name, pod.UID, failing(pod)}
+				r.Blocker = &Blocker{pod.Name, pod.UID, failing(pod) || w.needsReplacingToFit(pod)}
 			}
 		}
 		if behind && outdated && (pod.DeletionTimestamp == nil || !w.kind().ReplicaSets) {
@@ -185,6 +187,14 @@ func carries(pod *corev1.Pod, template budget.Values, allUpdated bool) bool {
 	return true
 }
 
+// needsReplacingToFit reports whether an old pod of a StatefulSet has no node,
+// and would come back with the new template. With no partition at all, not even
+// 0, the controller may make a pod of the current revision again as it was.
+func (w *Workload) needsReplacingToFit(pod *corev1.Pod) bool {
+	renewed := w.Spec.UpdateStrategy.RollingUpdate.Partition != nil || pod.Labels[appsv1.StatefulSetRevisionLabel] != w.Status.CurrentRevision
+	return renewed && Unschedulable(pod) != "" && pod.Status.NominatedNodeName == ""
+}
+
 // holdsBack says why the controller will leave an old pod as it is, or "".
 func (w *Workload) holdsBack(pod *corev1.Pod) string {
 	strategy := w.Spec.UpdateStrategy
@@ -192,7 +202,7 @@ func (w *Workload) holdsBack(pod *corev1.Pod) string {
 		return "keeps its values until it is deleted, as the update strategy is OnDelete"
 	}
 	ordinal, err := strconv.Atoi(strings.TrimPrefix(pod.Name, w.Name+"-"))
-	if partition := int(strategy.RollingUpdate.Partition); err == nil && partition > 0 && ordinal < int(w.Spec.Ordinals.Start)+partition {
+	if partition := int(ptr.Deref(strategy.RollingUpdate.Partition, 0)); err == nil && partition > 0 && ordinal < int(w.Spec.Ordinals.Start)+partition {
 		return fmt.Sprintf("keeps its values until the partition, which is %d, is lowered", partition)
 	}
 	return ""

@@ -31,6 +31,9 @@ func pods(words ...string) (all []*corev1.Pod) {
 		if has("crashing") {
 			pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}}}}
 		}
+		if has("unschedulable") {
+			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable, Message: "Insufficient cpu"}}
+		}
 		if has("down") {
 			pod.Spec.NodeName = "down"
 		}
@@ -75,6 +78,28 @@ func TestARolloutWaitsOnlyForPodsThatCanBeReplaced(t *testing.T) {
 		behind := strings.Join(r.Behind, "; ")
 		if r.Waiting != c.waiting || !strings.Contains(behind, c.behind) || (behind == "") != (c.behind == "") || r.Lacking != c.lacking || (r.Blocker != nil) != c.blocker {
 			t.Errorf("%s: got %+v", name, r)
+		}
+	}
+}
+
+func TestAnOldPodThatFitsNoNodeIsStuck(t *testing.T) {
+	const defaulted, bare = "{rollingUpdate: {partition: 0}}", "{type: RollingUpdate}"
+	for name, c := range map[string]struct {
+		pod, strategy, currentRevision string
+		stuck                          bool
+	}{
+		"it is starting":              {"old unready", defaulted, "old", false},
+		"it has no node":              {"old unschedulable", defaulted, "old", true},
+		"it could come back the same": {"old unschedulable", bare, "old", false},
+		"it is of a stalled rollout":  {"old unschedulable", bare, "new", true},
+	} {
+		var w Workload
+		text := fmt.Sprintf("{kind: StatefulSet, metadata: {name: web}, spec: {updateStrategy: %s}, status: {replicas: 1, updateRevision: new, currentRevision: %s}}", c.strategy, c.currentRevision)
+		if err := yaml.Unmarshal([]byte(text), &w); err != nil {
+			t.Fatal(err)
+		}
+		if b := w.Rollout(pods(c.pod), nil, nil).Blocker; b == nil || b.Stuck != c.stuck {
+			t.Errorf("%s: got %+v", name, b)
 		}
 	}
 }

@@ -14,7 +14,7 @@ type strategy struct {
 	Type          string
 	RollingUpdate struct {
 		MaxUnavailable, MaxSurge *intstr.IntOrString
-		Partition                int32
+		Partition                *int32
 	}
 }
 
