@@ -36,6 +36,10 @@ func (w *Workload) CheckQuotas(quotas []corev1.ResourceQuota, old []*corev1.Pod,
 		}
 		for _, name := range slices.Sorted(maps.Keys(quota.Status.Hard)) {
 			each, hard := charge(pod, name), quota.Status.Hard[name]
+			// What will be in use when a Job starts is not known, but this pod could never start.
+			if w.RunsJobs() && each.Cmp(hard) > 0 {
+				return fmt.Errorf("exceeded quota: %s, as each pod needs %s of %s, and it allows %s", quota.Name, &each, name, &hard)
+			}
 			for _, n := range []int{1, made} {
 				used, gone := quota.Status.Used[name].DeepCopy(), max(0, len(old)-made)+n-overlap
 				if w.recreates() {

@@ -36,3 +36,17 @@ func TestAQuotaCountsTheOldPodOnlyWhereItOverlapsTheNew(t *testing.T) {
 		}
 	}
 }
+
+func TestACronJobsPodMustFitAnEmptyQuota(t *testing.T) {
+	for cpu, refused := range map[string]bool{"100m": false, "101m": true} {
+		var w Workload
+		var quota corev1.ResourceQuota
+		text := "{kind: CronJob, spec: {jobTemplate: {spec: {template: {spec: {containers: [{name: app, resources: {requests: {cpu: " + cpu + "}}}]}}}}}}"
+		if err := errors.Join(yaml.Unmarshal([]byte(text), &w), yaml.Unmarshal([]byte("{status: {hard: {cpu: 100m}, used: {cpu: 100m}}}"), &quota)); err != nil {
+			t.Fatal(err)
+		}
+		if err := w.CheckQuotas([]corev1.ResourceQuota{quota}, nil, true); (err != nil) != refused {
+			t.Errorf("%s: got %v", cpu, err)
+		}
+	}
+}
