@@ -9,7 +9,6 @@ import (
 
 	"k8s.io/utils/ptr"
 
-	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/engine"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/record"
@@ -118,8 +117,9 @@ func (t *turn) readRecord(ctx context.Context) error {
 	earlier := t.known.record()
 	for _, name := range t.known.replace(snap, t.engine.OnDisk) {
 		t.queue.Add(task{entryTask, name})
-		if item, before := snap.Items[name], earlier.Items[name]; item.Change == nil && (item.Failure != nil || before.Origin != nil && before.Origin.Route == string(budget.ViaPods)) {
-			t.queue.Add(task{kind: raiseTask})
+		if item := snap.Item(name); item.Change == nil && !item.Same(earlier.Item(name)) {
+			// However a change ends, it may leave a pod lowered.
+			t.soon(task{kind: raiseTask})
 		}
 	}
 	t.queue.Add(task{kind: reliefTask})

@@ -38,6 +38,12 @@ var addons = map[string]kind{
 // AddonNames lists the entries that stand under addons.
 func AddonNames() []string { return slices.Sorted(maps.Keys(addons)) }
 
+// TakesRollout reports whether a budget can set the rollout of the workload at namespace/name.
+func TakesRollout(workload string) bool {
+	name, packaged := strings.CutPrefix(workload, "kube-system/")
+	return packaged && addons[name].takes("rollout")
+}
+
 // otherNames holds the names that k3s itself uses for an addon.
 var otherNames = map[string]string{"local-path": LocalPath, "local-storage": LocalPath}
 

@@ -2,9 +2,9 @@ package engine
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
+	"github.com/k3s-budget/k3s-budget/internal/budget"
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/kube/units"
@@ -102,16 +102,13 @@ func freeSome(short *fit.Shortfall) string {
 	return "free some from " + strings.Join(larger, ", ")
 }
 
-// withRolloutKey are the workloads whose strategy a budget sets.
-var withRolloutKey = []string{"kube-system/coredns", "kube-system/metrics-server", "kube-system/local-path-provisioner"}
-
 // stopOldFirst says how to have an old pod go before its replacement needs its place.
 func stopOldFirst(short *fit.Shortfall) string {
 	switch {
 	case len(short.Victims) > 0:
 		// A pod that can preempt does not wait for one that is terminating.
 		return "give it the strategy Recreate, so that the old pod is gone first"
-	case slices.Contains(withRolloutKey, short.Workload):
+	case budget.TakesRollout(short.Workload):
 		return "budget rollout: stock, so that the old pod stops first"
 	}
 	return "give it a strategy that stops the old pod first, such as maxSurge 0 with maxUnavailable 1, or Recreate"
