@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"runtime/debug"
 	"syscall"
 
@@ -33,8 +34,10 @@ and recommend commands.`,
 			if a.options.Budget == "-" {
 				return hint.With(errors.New("the agent cannot watch standard input"), "give --budget a file")
 			}
-			// The agent allocates little and stays for good, so a small heap is worth more collections.
+			// The agent does little and stays for good. So a small heap is worth more
+			// collections, and each further core would only add its own caches and threads.
 			debug.SetGCPercent(50)
+			runtime.GOMAXPROCS(1)
 			reload := make(chan os.Signal, 1)
 			signal.Notify(reload, syscall.SIGHUP)
 			defer signal.Stop(reload)
