@@ -35,3 +35,27 @@ func TestOneWriterHoldsTheLockAtATime(t *testing.T) {
 		t.Errorf("got %v, want the lock to be held", err)
 	}
 }
+
+func TestAnEntrysLockExcludesOnlyItsOwnKey(t *testing.T) {
+	dir := Under(t.TempDir())
+	unlock, err := dir.LockEntry(t.Context(), "shop/web")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := dir.LockEntry(t.Context(), "shop/web"); !errors.Is(err, ErrHeld) {
+		t.Errorf("got %v, want the lock to be held", err)
+	}
+	free := func(key string) {
+		t.Helper()
+		unlock, err := dir.LockEntry(t.Context(), key)
+		if err != nil {
+			t.Fatalf("%s: %v", key, err)
+		}
+		unlock()
+	}
+	for _, key := range []string{"shop/db", "blog/web", "shop-web", "shop"} {
+		free(key)
+	}
+	unlock()
+	free("shop/web")
+}
