@@ -3,6 +3,7 @@ package e2e
 import (
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -23,7 +24,11 @@ func TestAHelmReleaseIsPatchedAndThenStoredInItsValues(t *testing.T) {
 
 func TestAReleaseWhoseValuesCannotTakeTheBudgetIsStillPatched(t *testing.T) {
 	testbed.Full(t)
-	withEachHelm(t, helmWithoutAProof)
+	withEachHelm(t, func(s *server, tool string) {
+		helmWithoutAProof(s, tool)
+		s.part("unbudgeted-sibling", func(s *server) { helmSparesASibling(s, tool) })
+		s.part("export", func(s *server) { helmTakesWhatExportPrints(s, tool) })
+	})
 }
 
 func TestEachHelmKeepsTheOperatorsValuesThroughFailuresAndEdits(t *testing.T) {
@@ -145,6 +150,71 @@ func helmWithoutAProof(s *server, tool string) {
 			equal(t, "the values after revert", user, "")
 		})
 	}
+}
+
+// helmSparesASibling budgets one of two workloads that read the same key.
+func helmSparesASibling(s *server, tool string) {
+	const stock = "{requests:{memory:32Mi}}"
+	pod := reading("containers", ".Values.resources")
+	t, r := s.t, s.installByHand(tool, "sibling", writeChart(s.t, "resources: {requests: {memory: 32Mi}}", map[string]string{"api": pod, "twin": pod}))
+	spared := func(when string) {
+		t.Helper()
+		equal(t, "the sibling and its rollouts "+when, r.resources("twin")+" "+s.rolloutsIn(r.name, "twin"), stock+" 1")
+		user, defaults := r.values()
+		equal(t, "whether the values have the budget "+when, strings.Contains(user+defaults, "10m"), false)
+	}
+	s.budget("workloads: {sibling/api: {requests: {cpu: 10m}}}")
+
+	equal(t, "what holds it", r.run(0, "apply", "-o", "json").says("the new values would also").heldBy(), "api:agent")
+	equal(t, "the resources", r.resources("api"), "{requests:{cpu:10m,memory:32Mi}}")
+	spared("after apply")
+	r.upgrade("--reuse-values")
+	spared("after the operator's upgrade")
+	r.run(0, "revert")
+	equal(t, "the resources after revert", r.resources("api"), stock)
+	spared("after revert")
+}
+
+// helmTakesWhatExportPrints exports a release in which only ui has no key.
+func helmTakesWhatExportPrints(s *server, tool string) {
+	const proved = "{requests:{cpu:10m}} {limits:{memory:64Mi},requests:{memory:16Mi}}"
+	t, r := s.t, s.installByHand(tool, "exported", writeChart(s.t, "{resources: {}, other: {resources: {}}}", map[string]string{
+		"api": reading("containers", ".Values.resources"), "worker": reading("containers", ".Values.other.resources"), "ui": reading("containers", "dict"),
+	}))
+	resources := func() string { return r.resources("api", "worker", "ui") }
+	s.budget(`workloads:
+  exported/api: {requests: {cpu: 10m}}
+  exported/worker: {requests: {memory: 16Mi}, limits: {memory: 64Mi}}
+  exported/ui: {requests: {cpu: 20m}}
+`)
+	export := func() (values, patches string) {
+		t.Helper()
+		return r.run(0, "export", "exported/api", "exported/worker").says("Merge this into the chart's values").neverSays("patches:").stdout.String(),
+			r.run(0, "export", "exported/ui").says("kustomize post-renderer").stdout.String()
+	}
+	values, patches := export()
+	equal(t, "the release and its resources after export", r.latest()+" "+resources(), "1 deployed {} {} {}")
+
+	r.run(0, "apply")
+	valuesNow, patchesNow := export()
+	equal(t, "the export of an applied budget", valuesNow+patchesNow, values+patches)
+	r.run(0, "revert")
+	equal(t, "the resources after revert", resources(), "{} {} {}")
+
+	file := filepath.Join(r.bin, "values.yaml")
+	must(t, os.WriteFile(file, []byte(values), 0o600))
+	r.upgrade("-f", file)
+	equal(t, "the resources with the exported values", resources(), proved+" {}")
+
+	// helm 3 and 4 call a post-renderer in different ways, so kustomize is given the manifest directly.
+	template := exec.Command(r.tool, "template", r.name, r.chart, "-f", file)
+	template.Env = []string{"HOME=" + r.bin}
+	manifest, err := template.Output()
+	must(t, err)
+	if out, err := s.TryKubectl(s.mustTool("kustomize", "build", s.source(string(manifest), patches)), "-n", r.name, "apply", "-f", "-"); err != nil {
+		t.Fatal(out)
+	}
+	equal(t, "the resources with the exported patches too", resources(), proved+" {requests:{cpu:20m}}")
 }
 
 func helmSetsEveryKindOfField(s *server, tool string) {

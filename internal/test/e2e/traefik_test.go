@@ -178,6 +178,14 @@ spec: {containers: [{name: hog, image: hog, resources: {requests: {cpu: 3950m}}}
 	s.ran(0)
 	equal(t, "the resources after revert", s.resources(), "{}")
 	equal(t, "the Service", s.get("service/traefik", ".metadata.uid"), address)
+
+	t.Log("The operator can still put the budget into the config, as export prints it.")
+	s.budget(traefikBudget)
+	values := s.run(0, "export").says("Merge this into the chart's values").stdout.String()
+	equal(t, "the HelmChart after export", s.chartSpec(), stockSpec)
+	s.configure("reinstall", "service: {type: ClusterIP}\n"+values)
+	s.ran(1)
+	equal(t, "the resources with the exported values", s.resources(), `{"requests":{"cpu":"10m","memory":"80Mi"}}`)
 }
 
 func TestTraefiksKeysAreTakenBackWhenItsJobFails(t *testing.T) {
