@@ -22,6 +22,21 @@ func (s *server) configure(text string) {
 	s.t.Cleanup(func() { must(s.t, os.RemoveAll(dir)) })
 }
 
+// switchKubeconfigs points the kubeconfigs that people edit at a mock of another cluster, and counts its requests.
+func (s *server) switchKubeconfigs() *atomic.Int32 {
+	s.t.Helper()
+	var requests atomic.Int32
+	other, err := os.ReadFile(inFrontOf(s.t, s.Cluster, func(http.Handler) http.Handler {
+		return http.HandlerFunc(func(http.ResponseWriter, *http.Request) { requests.Add(1) })
+	}))
+	must(s.t, err)
+	s.configure("write-kubeconfig: /mine.yaml\n")
+	for _, path := range []string{"mine.yaml", "etc/rancher/k3s/k3s.yaml"} {
+		must(s.t, os.WriteFile(filepath.Join(s.Root, path), other, 0o600))
+	}
+	return &requests
+}
+
 func TestTheHostAsK3sHasIt(t *testing.T) {
 	s := newServer(t)
 	s.budget(cpuBudget(metrics, "10m"))
@@ -35,15 +50,7 @@ func TestTheHostAsK3sHasIt(t *testing.T) {
 	})
 
 	s.part("kubeconfigs that people edit are not used", func(s *server) {
-		var requests atomic.Int32
-		other, err := os.ReadFile(inFrontOf(s.t, s.Cluster, func(http.Handler) http.Handler {
-			return http.HandlerFunc(func(http.ResponseWriter, *http.Request) { requests.Add(1) })
-		}))
-		must(s.t, err)
-		s.configure("write-kubeconfig: /mine.yaml\n")
-		for _, path := range []string{"mine.yaml", "etc/rancher/k3s/k3s.yaml"} {
-			must(s.t, os.WriteFile(filepath.Join(s.Root, path), other, 0o600))
-		}
+		requests := s.switchKubeconfigs()
 		s.run(0, "apply")
 		equal(s.t, "the request", s.cpu(metrics), "10m")
 		equal(s.t, "requests to the other cluster", requests.Load(), 0)
@@ -90,5 +97,15 @@ func TestTheHostAsK3sHasIt(t *testing.T) {
 		must(s.t, os.Remove(s.path(metricsCopy)))
 		s.until("the copy to be written again", func() bool { return s.read(metricsCopy) == want })
 		agent.stop()
+	})
+
+	s.part("the agent does not use kubeconfigs that people edit", func(s *server) {
+		requests := s.switchKubeconfigs()
+		agent := s.agent()
+		s.awaitVerified()
+		s.setCPU(metrics, "77m")
+		s.awaitCPU(metrics, "10m")
+		agent.stop()
+		equal(s.t, "requests to the other cluster", requests.Load(), 0)
 	})
 }

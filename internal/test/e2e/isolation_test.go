@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -68,6 +69,30 @@ func TestAnEntryFailsAlone(t *testing.T) {
 		failAlone(s, bad, "dead.test.invalid", func(on bool) { setDeadWebhook(bad, on) })
 	})
 	s.scene("its namespace is deleted", skipADeletedNamespace)
+	s.scene("entries in several namespaces share one watch", shareOneWatch)
+}
+
+func shareOneWatch(s *scene) {
+	apps := []*app{s.deploy(app{name: "a"}), s.deploy(app{name: "b"}), s.deploy(app{name: "c", namespace: s.newNamespace("far")})}
+	s.budgetCPU("100m", apps...)
+	s.run(0, "apply")
+	tap := &watchTap{open: map[*http.Request]context.CancelFunc{}}
+	agent := s.agent("--kubeconfig", inFrontOf(s.t, s.Cluster, tap.wrap))
+	// The narrower watches that it began with take a moment to close.
+	awaitOneWatch := func() {
+		s.until("one watch of Deployments, over all namespaces", func() bool {
+			return tap.count("/apis/apps/v1/deployments") == 1 && tap.count("/deployments") == 1
+		})
+	}
+	awaitOneWatch()
+	for _, a := range apps {
+		a.setCPU("77m")
+	}
+	for _, a := range apps {
+		s.until("the agent to repair "+a.entry(), func() bool { return a.cpu() == "100m" })
+	}
+	awaitOneWatch()
+	agent.stop()
 }
 
 // failAlone checks every command and the agent beside one entry that the API fails on.
