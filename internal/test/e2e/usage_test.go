@@ -132,6 +132,7 @@ func TestHistoryBecomesABudgetThatAppliesAndThenStands(t *testing.T) {
 		}
 	}
 	s.run(0, "recommend", "--prometheus", prometheus, "--min-history", "4h").says("cpu: 50m # was 100m; p95 7.8m")
+	s.part("behind TLS and a token", func(s *server) { readAGuardedPrometheus(s, prometheus) })
 
 	t.Log("Relief changes neither what usage calls the request, nor the advice for pods.")
 	s.run(0, "relief", "on", "--to", "5m")
