@@ -1,6 +1,7 @@
 package report
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -85,6 +86,8 @@ func unexportable(c *plan.Change) error {
 		return fmt.Errorf("not exported: %w", c.Reason)
 	case c.Owner.Kind == owner.Operator:
 		return hint.With(fmt.Errorf("not exported, as only %s knows where these values go", c.Owner), "set them in that resource, or keep via: pods in the budget")
+	case c.HeldBy == plan.ByValues && len(c.Store.Values) == 0:
+		return errors.New("not exported, as its chart's own values give this budget already")
 	}
 	return nil
 }

@@ -205,6 +205,7 @@ func helmTakesWhatExportPrints(s *server, tool string) {
 	must(t, os.WriteFile(file, []byte(values), 0o600))
 	r.upgrade("-f", file)
 	equal(t, "the resources with the exported values", resources(), proved+" {}")
+	r.run(0, "export", "exported/api").says("give this budget already").neverSays("patches:")
 
 	// helm 3 and 4 call a post-renderer in different ways, so kustomize is given the manifest directly.
 	template := exec.Command(r.tool, "template", r.name, r.chart, "-f", file)
