@@ -31,6 +31,8 @@ type job [len(usage.Resources)][]float64
 
 type formula func(b *testing.B, past job) (millicores, mebibytes float64)
 
+// BenchmarkBackTest scores each .csv.gz in the folder K3S_BUDGET_TRACES that has the columns
+// job, minute, cpu and memory. The last two are percentages, and 1% counts as 50m or 100Mi.
 func BenchmarkBackTest(b *testing.B) {
 	for _, path := range realstock.Traces(b) {
 		jobs := readTrace(b, path)
