@@ -82,6 +82,7 @@ func TestClusterOutlivesOutagesAndRotation(t *testing.T) {
 	failOn(t, "use the rewritten k3s.yaml", err)
 
 	putManifest(s, "coredns.yaml", string(stock.Upgraded(t).Files["coredns.yaml"]))
-	wantField(c, "deployment/coredns", ".metadata.generation", "2")
+	// A pass fails for as long as the stand-in has yet to list the Addons again.
+	Eventually(t, "the new manifest", func() bool { return systemField(c, "deployment/coredns", ".metadata.generation") == "2" })
 	Eventually(t, "a rollout after the rotation", c.addonsRolledOut)
 }
