@@ -30,10 +30,13 @@ func (e *Engine) admit(ctx context.Context, c *plan.Change) error {
 		return nil
 	}
 	var pod *corev1.Pod
-	var refusal error
+	var refusal, noWayBack error
 	var quotas []corev1.ResourceQuota
 	var asking sync.WaitGroup
 	asking.Go(func() { pod, refusal = c.Planned.Admit(ctx, e.API) })
+	if needsWayBack(c) {
+		asking.Go(func() { _, noWayBack = c.Live.Admit(ctx, e.API) })
+	}
 	if makesPods {
 		// Where quotas cannot be read, the dry run alone speaks for them.
 		quotas, _ = kube.List[corev1.ResourceQuota](ctx, e.API, kube.ResourceQuotas.In(c.Live.Namespace), kube.Selector{})
@@ -53,6 +56,9 @@ func (e *Engine) admit(ctx context.Context, c *plan.Change) error {
 	case kube.Unanswered(refusal):
 		return plan.DryRunFailed(refusal)
 	}
+	if kube.Unanswered(noWayBack) {
+		return plan.DryRunFailed(noWayBack)
+	}
 	if len(quotas) > 0 && (refusal == nil || workload.OverQuota(refusal)) {
 		old, err := c.Live.Pods(ctx, e.API)
 		if err != nil {
@@ -61,14 +67,28 @@ func (e *Engine) admit(ctx context.Context, c *plan.Change) error {
 		if old = slices.DeleteFunc(old, func(p *corev1.Pod) bool { return p.DeletionTimestamp != nil }); !c.Admitted && len(old) > 0 {
 			c.Planned = c.Planned.Running(c.Planned.Like(resize.Original(old[0]), c.Wanted))
 		}
-		refusal = c.Planned.CheckQuotas(quotas, old, c.Restarts)
+		if refusal = c.Planned.CheckQuotas(quotas, old, c.Restarts); workload.OverQuota(noWayBack) && len(old) > 0 {
+			noWayBack = c.Live.Running(resize.Original(old[0])).CheckQuotas(quotas, old, true)
+		}
 	}
-	if refusal == nil || c.Goal.Entry == nil && c.Live.Down() {
+	rules := "kubectl -n " + c.Live.Namespace + " describe limitrange,resourcequota shows the namespace's own"
+	switch {
+	case c.Goal.Entry == nil && c.Live.Down():
 		// A workload with no pod left has nothing to lose by a revert.
-		return nil
+	case refusal != nil:
+		return hint.With(fmt.Errorf("the API would refuse its new pod: %w", refusal), "change the budget, or that rule; "+rules)
+	case noWayBack != nil:
+		return hint.With(fmt.Errorf("the change could not be rolled back, as the API would refuse to create its present pod again: %w", noWayBack),
+			"loosen that rule until the change is made; "+rules)
 	}
-	return hint.With(fmt.Errorf("the API would refuse its new pod: %w", refusal),
-		"change the budget, or that rule; kubectl -n "+c.Live.Namespace+" describe limitrange,resourcequota shows the namespace's own")
+	return nil
+}
+
+// needsWayBack reports whether a new budget stops a healthy workload's pod before
+// the replacement is ready, so that a rollback would have to create that pod again.
+func needsWayBack(c *plan.Change) bool {
+	_, unavailable := c.Planned.Pace()
+	return unavailable > 0 && c.Restarts && c.Unrecorded && c.Goal.Entry != nil && c.Live.Replicas() > 0 && c.Live.Settled()
 }
 
 // rewritten refuses a budgeted value that admission replaces, and warns of one that it fills in.

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/k3s-budget/k3s-budget/internal/test/testbed"
@@ -72,7 +73,7 @@ func (s *scene) quota(hard string) {
 	s.Apply("{apiVersion: v1, kind: ResourceQuota, metadata: {name: team, namespace: " + s.namespace + "}, spec: {hard: {" + hard + "}}}")
 	s.until("the quota to be counted", func() bool {
 		quota, err := s.Client.CoreV1().ResourceQuotas(s.namespace).Get(s.t.Context(), "team", metav1.GetOptions{})
-		return err == nil && len(quota.Status.Used) > 0
+		return err == nil && len(quota.Status.Used) > 0 && equality.Semantic.DeepEqual(quota.Status.Hard, quota.Spec.Hard)
 	})
 }
 
@@ -111,6 +112,19 @@ func TestAPodThatAdmissionWouldRefuseOrRewriteStopsTheChangeBeforeAnyWrite(t *te
 		s.refuses(alone, "exceeded quota: team")
 		s.budgetCPU("10m", alone)
 		s.json(0, "apply").reports(alone, "applied")
+	})
+	s.scene("a rule that would refuse the rollback", func(s *scene) {
+		web, alone, db := s.deploy(app{name: "web"}), s.deploy(app{name: "alone", spec: recreates}), s.deploy(app{name: "db", kind: "StatefulSet"})
+		s.quota("requests.cpu: 250m")
+		s.budgetCPU("10m", alone)
+		s.refuses(alone, "could not be rolled back", "exceeded quota: team")
+		s.quota("requests.cpu: 900m")
+		s.limit("max: {cpu: 50m}")
+		s.budgetCPU("10m", db)
+		s.refuses(db, "could not be rolled back", "less than or equal to cpu limit")
+		// Its old pod stays until the new one is ready.
+		s.budgetCPU("10m", web)
+		s.json(0, "apply").reports(web, "applied")
 	})
 	s.scene("a rewritten request", func(s *scene) {
 		web := s.deploy(app{name: "web"})
