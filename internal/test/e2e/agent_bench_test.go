@@ -32,6 +32,12 @@ func procFigure(b *testing.B, pid int, file, label string) float64 {
 
 func residentMiB(b *testing.B, pid int) float64 { return procFigure(b, pid, "status", "VmRSS:") / 1024 }
 
+// reportMemory gives the RSS, and the part of it that is not the program's own file, which the kernel can drop.
+func reportMemory(b *testing.B, ours, theirs int) {
+	reportBeside(b, "rss-MiB", residentMiB(b, ours), residentMiB(b, theirs))
+	reportBeside(b, "anon-MiB", procFigure(b, ours, "status", "RssAnon:")/1024, procFigure(b, theirs, "status", "RssAnon:")/1024)
+}
+
 // cpuNanoseconds sums the threads' run times, as /proc/PID/stat counts only in 10 ms.
 func cpuNanoseconds(b *testing.B, pid int) (sum float64) {
 	files, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))
@@ -85,7 +91,7 @@ func BenchmarkIdleAgentBesideKubectlWatch(b *testing.B) {
 	b.ReportMetric(procFigure(b, ours, "io", "write_bytes:")-written, "bytes-written")
 	b.ReportMetric(1000*(cpuNanoseconds(b, ours)-cpu)/float64(window), "millicores")
 	b.ReportMetric(1000*(cpuNanoseconds(b, theirs)-peerCPU)/float64(window), "millicores-peer")
-	reportBeside(b, "rss-MiB", residentMiB(b, ours), residentMiB(b, theirs))
+	reportMemory(b, ours, theirs)
 }
 
 // BenchmarkUpgradeToNewCopy times an upgrade at k3s's own pace. New stock is

@@ -65,7 +65,7 @@ func BenchmarkIdleAgentWithPolicies(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(1000*(cpuNanoseconds(b, ours)-cpu)/float64(*idleWindow), "millicores")
 	b.ReportMetric(1000*(cpuNanoseconds(b, theirs)-peerCPU)/float64(*idleWindow), "millicores-peer")
-	reportBeside(b, "rss-MiB", residentMiB(b, ours), residentMiB(b, theirs))
+	reportMemory(b, ours, theirs)
 }
 
 func (s *server) awaitRest(b *testing.B, pid int) {
@@ -175,7 +175,7 @@ func measureAgent(b *testing.B, s *server, apps []*app) {
 		return (cpuNanoseconds(b, ours) - began) / 1e6
 	}
 	reportSize := func(b *testing.B) {
-		reportBeside(b, "rss-MiB", residentMiB(b, ours), residentMiB(b, theirs))
+		reportMemory(b, ours, theirs)
 		b.ReportMetric(float64(tap.count("/deployments")), "deployment-watches")
 	}
 	cpuFor(b, func() {})
