@@ -45,13 +45,15 @@ func (p place) checkColonsAbove(lines []string) error {
 			break
 		}
 	}
-	if first == nil {
-		return nil
+	if first != nil && parses(mended) {
+		return first
 	}
-	if _, err := decode(strings.Join(mended, ""), math.MaxInt); err != nil {
-		return nil
-	}
-	return first
+	return nil
+}
+
+func parses(lines []string) bool {
+	_, err := decode(strings.Join(lines, ""), math.MaxInt)
+	return err == nil
 }
 
 // tightFlowKey finds {disk:ssd} in a patch. It is valid YAML for a key with no
