@@ -11,30 +11,33 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-const unfinished = "status.phase!=Succeeded,status.phase!=Failed"
+const (
+	unfinished = "status.phase!=Succeeded,status.phase!=Failed"
+	// podPage is small, as a pod is several times its size until the caller has trimmed it.
+	podPage = 128
+)
 
 // EachPodMetadata visits the metadata of every pod that has not finished, and holds few at a time.
 func (c *Client) EachPodMetadata(ctx context.Context, visit func(*metav1.ObjectMeta)) error {
-	return c.pages(Pods.In(""), Selector{Fields: unfinished}, watchPage, "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1", func(request *rest.Request) (string, error) {
-		page, err := readPage[metav1.PartialObjectMetadata](ctx, c, request)
+	accept := runtime.ContentTypeProtobuf + ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+	return c.pages(Pods.In(""), Selector{Fields: unfinished}, watchPage, accept, func(request *rest.Request) (string, error) {
+		var page metav1.PartialObjectMetadataList
+		if err := c.readPods(ctx, request, &page); err != nil {
+			return "", err
+		}
 		for i := range page.Items {
 			visit(&page.Items[i].ObjectMeta)
 		}
-		return page.Metadata.Continue, err
+		return page.Continue, nil
 	})
 }
 
-// EachPod visits the pods that have not finished, a page at a time. They come
-// as protobuf, which decodes several times faster than JSON.
+// EachPod visits the pods that have not finished, a page at a time.
 func (c *Client) EachPod(ctx context.Context, namespace, labels string, visit func(*corev1.Pod)) error {
 	selector := Selector{Labels: labels, Fields: unfinished}
-	return c.pages(Pods.In(namespace), selector, pageSize, runtime.ContentTypeProtobuf, func(request *rest.Request) (string, error) {
-		body, err := c.do(ctx, request)
-		if err != nil {
-			return "", err
-		}
-		page, err := decodePods(body)
-		if err != nil {
+	return c.pages(Pods.In(namespace), selector, podPage, runtime.ContentTypeProtobuf, func(request *rest.Request) (string, error) {
+		var page corev1.PodList
+		if err := c.readPods(ctx, request, &page); err != nil {
 			return "", err
 		}
 		for i := range page.Items {
@@ -44,11 +47,20 @@ func (c *Client) EachPod(ctx context.Context, namespace, labels string, visit fu
 	})
 }
 
-func decodePods(body []byte) (*corev1.PodList, error) {
-	// The serializer needs no registered types to fill an object that it is given.
-	scheme, page := runtime.NewScheme(), new(corev1.PodList)
-	if _, _, err := protobuf.NewSerializer(scheme, scheme).Decode(body, nil, page); err != nil {
-		return nil, fmt.Errorf("decode pods: %w", err)
+// readPods reads a page as protobuf, which decodes several times faster than JSON.
+func (c *Client) readPods(ctx context.Context, request *rest.Request, page runtime.Object) error {
+	body, err := c.do(ctx, request)
+	if err != nil {
+		return err
 	}
-	return page, nil
+	return decodePods(body, page)
+}
+
+func decodePods(body []byte, page runtime.Object) error {
+	// The serializer needs no registered types to fill an object that it is given.
+	scheme := runtime.NewScheme()
+	if _, _, err := protobuf.NewSerializer(scheme, scheme).Decode(body, nil, page); err != nil {
+		return fmt.Errorf("decode pods: %w", err)
+	}
+	return nil
 }

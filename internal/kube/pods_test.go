@@ -17,11 +17,12 @@ func TestPageOfPodsIsDecodedWholeOrNotAtAll(t *testing.T) {
 	if err := protobuf.NewSerializer(nil, nil).Encode(sent, &body); err != nil {
 		t.Fatal(err)
 	}
-	if got, err := decodePods(body.Bytes()); err != nil || !equality.Semantic.DeepEqual(got, sent) {
+	got := new(corev1.PodList)
+	if err := decodePods(body.Bytes(), got); err != nil || !equality.Semantic.DeepEqual(got, sent) {
 		t.Errorf("got %v and %v, want %v", got, err, sent)
 	}
 	for name, broken := range map[string][]byte{"is empty": nil, "breaks off": body.Bytes()[:body.Len()/2], "is JSON": []byte(`{"items": []}`)} {
-		if _, err := decodePods(broken); err == nil {
+		if err := decodePods(broken, new(corev1.PodList)); err == nil {
 			t.Errorf("an answer that %s was accepted", name)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/k3s-budget/k3s-budget/internal/budget"
@@ -24,6 +25,7 @@ type Finder struct {
 
 	autoscalers memo[[]autoscalingv2.HorizontalPodAutoscaler]
 	charts      memo[[]chart]
+	controlled  memo[map[string][]*corev1.Pod]
 }
 
 // memo holds one answer for each key.
@@ -48,7 +50,13 @@ func (m *memo[T]) get(key string, read func() (T, error)) (T, error) {
 // Find returns the workload at an address, or nil.
 func (f *Finder) Find(ctx context.Context, a budget.Address) (*workload.Workload, error) {
 	if a.Custom() {
-		return workload.FromPods(ctx, f.API, a)
+		pods, err := f.controlled.get(a.Namespace+"/"+a.Kind, func() (map[string][]*corev1.Pod, error) {
+			return workload.ControlledBy(ctx, f.API, a.Namespace, a.Kind)
+		})
+		if err != nil {
+			return nil, err
+		}
+		return workload.FromPods(pods[a.Name]), nil
 	}
 	var found *workload.Workload
 	var names []string

@@ -50,6 +50,8 @@ type Workload struct {
 	}
 	// HPA is the workload's autoscaler, if it has one and that was looked up.
 	HPA *autoscalingv2.HorizontalPodAutoscaler `json:"-"`
+	// MadeFrom are the pods of a custom workload, as they were when it was found.
+	MadeFrom []*corev1.Pod `json:"-"`
 
 	// pod is one of its pods as admission leaves it, if that is known.
 	pod *corev1.Pod

@@ -105,16 +105,15 @@ func (l *look) decide(ctx context.Context) (err error) {
 	if _, builtIn := kinds.Named(live.Kind); builtIn {
 		l.Watch = append(l.Watch, live.Ref())
 	}
-	pods, err := live.Pods(ctx, l.API)
-	if err != nil {
-		return err
-	}
-	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
-	if live.Custom() && len(pods) > 0 {
+	pods := live.MadeFrom
+	if len(pods) > 0 {
 		// Its template is made from a pod, which may have our requests.
 		live = live.With(ownersRequests(pods[0]))
 		l.Live = live
+	} else if pods, err = live.Pods(ctx, l.API); err != nil {
+		return err
 	}
+	pods = slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
 	if l.budgeted, err = live.Resolve(l.Goal.Entry); err != nil {
 		return err
 	}

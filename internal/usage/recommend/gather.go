@@ -11,6 +11,7 @@ import (
 	"github.com/k3s-budget/k3s-budget/internal/fit"
 	"github.com/k3s-budget/k3s-budget/internal/hint"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
+	"github.com/k3s-budget/k3s-budget/internal/kube/owner"
 	"github.com/k3s-budget/k3s-budget/internal/kube/workload"
 	"github.com/k3s-budget/k3s-budget/internal/usage"
 	"github.com/k3s-budget/k3s-budget/internal/usage/history"
@@ -39,8 +40,9 @@ func Gather(ctx context.Context, e *engine.Engine, wanted *budget.Budget, source
 	if facts.Workloads, err = workload.List(ctx, e.API); err != nil {
 		return nil, err
 	}
+	finder := &owner.Finder{API: e.API}
 	for _, at := range customOwners(facts.Cluster) {
-		if w, err := workload.FromPods(ctx, e.API, at); err != nil {
+		if w, err := finder.Find(ctx, at); err != nil {
 			return nil, err
 		} else if w != nil {
 			facts.Workloads, facts.OnPods[at.String()] = append(facts.Workloads, w), wanted.Entry(at.String()) == nil
