@@ -11,11 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-const (
-	unfinished = "status.phase!=Succeeded,status.phase!=Failed"
-	// podPage is small, as a pod is several times its size until the caller has trimmed it.
-	podPage = 128
-)
+const unfinished = "status.phase!=Succeeded,status.phase!=Failed"
 
 // EachPodMetadata visits the metadata of every pod that has not finished, and holds few at a time.
 func (c *Client) EachPodMetadata(ctx context.Context, visit func(*metav1.ObjectMeta)) error {
@@ -35,7 +31,7 @@ func (c *Client) EachPodMetadata(ctx context.Context, visit func(*metav1.ObjectM
 // EachPod visits the pods that have not finished, a page at a time.
 func (c *Client) EachPod(ctx context.Context, namespace, labels string, visit func(*corev1.Pod)) error {
 	selector := Selector{Labels: labels, Fields: unfinished}
-	return c.pages(Pods.In(namespace), selector, podPage, runtime.ContentTypeProtobuf, func(request *rest.Request) (string, error) {
+	return c.pages(Pods.In(namespace), selector, pageSize, runtime.ContentTypeProtobuf, func(request *rest.Request) (string, error) {
 		var page corev1.PodList
 		if err := c.readPods(ctx, request, &page); err != nil {
 			return "", err
