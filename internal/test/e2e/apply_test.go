@@ -105,6 +105,7 @@ func TestRejectedCopyIsRefusedOrRolledBack(t *testing.T) {
 }
 
 func TestPodThatNeverStartsIsRolledBack(t *testing.T) {
+	testbed.Full(t)
 	s := newServer(t)
 	s.run(0, "apply", coredns)
 	tree := s.tree()

@@ -107,6 +107,7 @@ func TestAbandonedRolloutRaisesTheOldPodsAgain(t *testing.T) {
 }
 
 func TestAgentEvictsNobodyOnAFullNode(t *testing.T) {
+	testbed.Full(t)
 	s := newFullServer(t)
 	preempted := watchPreemption(t, s.Cluster)
 	s.budget(cpuBudget(localPath, "10m"))

@@ -13,6 +13,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/k3s-budget/k3s-budget/internal/test/testbed"
 )
 
 // kubeletStats stands in for the statistics of a simulated kubelet.
@@ -47,6 +49,7 @@ func modeOf(path string) fs.FileMode {
 }
 
 func TestAReservationCannotBreakTheNextBoot(t *testing.T) {
+	testbed.Full(t)
 	s := newServer(t)
 	node, err := s.Client.CoreV1().Nodes().Get(t.Context(), s.Node, metav1.GetOptions{})
 	must(t, err)

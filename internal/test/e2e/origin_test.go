@@ -15,6 +15,7 @@ import (
 )
 
 func TestTheRecordOutlivesRestoresAndDamage(t *testing.T) {
+	testbed.Full(t)
 	s := newServer(t)
 	s.scene("a restored datastore", restoreTheDatastore)
 	s.scene("entries from a later release", keepUnknownEntries)
@@ -144,6 +145,7 @@ func keepUnknownEntries(s *scene) {
 }
 
 func TestRevertRestoresWhatTheOwnerLastWanted(t *testing.T) {
+	testbed.Full(t)
 	s := newServer(t)
 	for name, repaired := range map[string]bool{"a limit that upstream dropped": false, "a limit that upstream dropped and the agent put back": true} {
 		s.scene(name, func(s *scene) {

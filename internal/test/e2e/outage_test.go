@@ -79,6 +79,7 @@ func TestAnAPIThatIsHalfStartedIsStillTheSameOutage(t *testing.T) {
 }
 
 func TestTwoCommandsAndTheAgentAtOnceAgree(t *testing.T) {
+	testbed.Full(t)
 	s := newServer(t)
 	s.budget("addons: {metrics-server: {requests: {cpu: 10m}}, local-path: {requests: {cpu: 10m}}}")
 	stock, uids := s.tree(), s.uids()

@@ -102,6 +102,7 @@ func changeBesideALostNode(s *scene) {
 }
 
 func TestOnlyTimeWithoutProgressRollsAChangeBack(t *testing.T) {
+	testbed.Full(t)
 	s := newServer(t)
 	s.scene("a steady rollout that takes longer than the timeout", rollSteadily)
 	s.scene("a pod that crashes soon after it is ready", crashAfterReady)

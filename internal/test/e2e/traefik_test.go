@@ -152,6 +152,7 @@ stringData:
 }
 
 func TestTraefikIsOnlyPatchedWhereAJobCouldDoHarm(t *testing.T) {
+	testbed.Full(t)
 	s := newTraefikServer(t, "helm3")
 	address, stockSpec := s.get("service/traefik", ".metadata.uid"), s.chartSpec()
 	patchedOnly := func(cpu, why string) {

@@ -47,6 +47,7 @@ func restartAndUpgrade(t *testing.T, stock testbed.Stock) {
 }
 
 func TestCutStockNeverReachesTheCopy(t *testing.T) {
+	testbed.Full(t)
 	s := newServer(t)
 	s.run(0, "apply", coredns)
 	stock, owned, objects := s.read("coredns.yaml"), s.read(corednsCopy), s.objects()

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/k3s-budget/k3s-budget/internal/test/testbed"
 	"github.com/k3s-budget/k3s-budget/internal/usage"
 )
 
@@ -205,6 +206,7 @@ func TestViaPodsHoldsRequestsWithNoWriteToTheWorkload(t *testing.T) {
 }
 
 func TestViaPodsLeavesWhatItCannotResizeAndNeverBlocksAPod(t *testing.T) {
+	testbed.Full(t)
 	s := newServer(t)
 	s.scene("pods that cannot be resized", func(s *scene) {
 		const image = "image: 'test.invalid/app:1'"

@@ -4,9 +4,12 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+
+	"github.com/k3s-budget/k3s-budget/internal/test/testbed"
 )
 
 func TestWithdrawLeavesTheRecordAndEvictsNothing(t *testing.T) {
+	testbed.Full(t)
 	s := newServer(t)
 	stock, objects := s.tree(), s.objects()
 	handedBack := func() {
