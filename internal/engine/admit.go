@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -60,11 +59,11 @@ func (e *Engine) admit(ctx context.Context, c *plan.Change) error {
 		return plan.DryRunFailed(noWayBack)
 	}
 	if len(quotas) > 0 && (refusal == nil || workload.OverQuota(refusal)) {
-		old, err := c.Live.Pods(ctx, e.API)
+		old, err := c.Live.PresentPods(ctx, e.API)
 		if err != nil {
 			return err
 		}
-		if old = slices.DeleteFunc(old, func(p *corev1.Pod) bool { return p.DeletionTimestamp != nil }); !c.Admitted && len(old) > 0 {
+		if !c.Admitted && len(old) > 0 {
 			c.Planned = c.Planned.Running(c.Planned.Like(resize.Original(old[0]), c.Wanted))
 		}
 		if refusal = c.Planned.CheckQuotas(quotas, old, c.Restarts); workload.OverQuota(noWayBack) && len(old) > 0 {

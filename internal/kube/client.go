@@ -56,11 +56,6 @@ type Source interface {
 // File is a kubeconfig that the operator has named. It is used as kubectl would use it.
 type File string
 
-// Connect is ConnectTo for a File.
-func Connect(ctx context.Context, kubeconfig string) (*Client, error) {
-	return ConnectTo(ctx, File(kubeconfig))
-}
-
 // ConnectTo reads the source and checks that the cluster answers.
 func ConnectTo(ctx context.Context, source Source) (*Client, error) {
 	kubeconfig, config, err := load(source)

@@ -109,7 +109,7 @@ func TestOnlyThisHostsClusterIsContacted(t *testing.T) {
 				// What helm is given must lead to the same cluster, read as any kubeconfig is.
 				path, err := client.KubeconfigIn(t.TempDir())
 				must(t, err)
-				again, err := Connect(t.Context(), path)
+				again, err := ConnectTo(t.Context(), File(path))
 				must(t, err)
 				text, err := os.ReadFile(path)
 				must(t, err)

@@ -106,10 +106,15 @@ func (c *Client) pages(ref Ref, selector Selector, size int, accept string, read
 	}
 }
 
+// Warnings returns the Warning events of an object.
+func (c *Client) Warnings(ctx context.Context, namespace string, object types.UID) ([]corev1.Event, error) {
+	return List[corev1.Event](ctx, c, Events.In(namespace), Selector{Fields: "type=Warning,involvedObject.uid=" + string(object)})
+}
+
 // LastWarning returns the newest Warning event of an object and when it was
 // last seen, or "" if there is none.
 func (c *Client) LastWarning(ctx context.Context, namespace string, object types.UID) (string, time.Time, error) {
-	events, err := List[corev1.Event](ctx, c, Events.In(namespace), Selector{Fields: "type=Warning,involvedObject.uid=" + string(object)})
+	events, err := c.Warnings(ctx, namespace, object)
 	var text string
 	var newest time.Time
 	for _, event := range events {

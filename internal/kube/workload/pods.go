@@ -63,6 +63,12 @@ func (w *Workload) Pods(ctx context.Context, api *kube.Client) ([]*corev1.Pod, e
 	return pods[w.Address()], err
 }
 
+// PresentPods is Pods without those that are terminating.
+func (w *Workload) PresentPods(ctx context.Context, api *kube.Client) ([]*corev1.Pod, error) {
+	pods, err := w.Pods(ctx, api)
+	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil }), err
+}
+
 // Ready reports whether the pod passes its readiness checks.
 func Ready(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {

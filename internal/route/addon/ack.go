@@ -136,8 +136,7 @@ func (l *look) await(ctx context.Context, file disk.File) error {
 	var err error
 	var warnings []corev1.Event
 	if l.ack.object != nil {
-		ofAddon := kube.Selector{Fields: "type=Warning,involvedObject.uid=" + string(l.ack.object.Metadata.UID)}
-		warnings, err = kube.List[corev1.Event](ctx, l.API, kube.Events.In(metav1.NamespaceSystem), ofAddon)
+		warnings, err = l.API.Warnings(ctx, metav1.NamespaceSystem, l.ack.object.Metadata.UID)
 	}
 	touch := func(at time.Time) {
 		l.Next = &plan.Action{Purpose: plan.Tidy, Do: func(context.Context) error { return disk.Touch(file.Path, at) }}

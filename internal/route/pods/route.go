@@ -110,10 +110,9 @@ func (l *look) decide(ctx context.Context) (err error) {
 		// Its template is made from a pod, which may have our requests.
 		live = live.With(ownersRequests(pods[0]))
 		l.Live = live
-	} else if pods, err = live.Pods(ctx, l.API); err != nil {
+	} else if pods, err = live.PresentPods(ctx, l.API); err != nil {
 		return err
 	}
-	pods = slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
 	if l.budgeted, err = live.Resolve(l.Goal.Entry); err != nil {
 		return err
 	}

@@ -33,7 +33,7 @@ func Connect(t *testing.T, handler http.Handler) *kube.Client {
 	if err := os.WriteFile(kubeconfig, text, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	api, err := kube.Connect(t.Context(), kubeconfig)
+	api, err := kube.ConnectTo(t.Context(), kube.File(kubeconfig))
 	if err != nil {
 		t.Fatal(err)
 	}

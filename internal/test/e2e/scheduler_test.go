@@ -22,7 +22,7 @@ func TestTotalsAndVerdictsAgreeWithTheRealScheduler(t *testing.T) {
 	testbed.Full(t)
 	t.Parallel()
 	s := &server{t: t, Cluster: testbed.NewCluster(t)}
-	api, err := kube.Connect(t.Context(), s.Kubeconfig)
+	api, err := kube.ConnectTo(t.Context(), kube.File(s.Kubeconfig))
 	must(t, err)
 	preempted := watchPreemption(t, s.Cluster)
 	seen := map[string]int{}
@@ -250,7 +250,7 @@ func TestVerdictsOnEveryConstraintAgreeWithTheRealScheduler(t *testing.T) {
 // contendSeeds plays a range of seeds, which must give each of the verdicts.
 func contendSeeds(t *testing.T, from, to int, verdicts ...string) {
 	s := &server{t: t, Cluster: testbed.NewCluster(t)}
-	api, err := kube.Connect(t.Context(), s.Kubeconfig)
+	api, err := kube.ConnectTo(t.Context(), kube.File(s.Kubeconfig))
 	must(t, err)
 	preempted, other := watchPreemption(t, s.Cluster), s.newNamespace("other")
 	s.Apply("{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: heavy}, handler: heavy, overhead: {podFixed: {memory: 600Mi}}}")
