@@ -98,6 +98,14 @@ func (js *journals) forget() {
 	js.byTask, js.away = nil, false
 }
 
+// forgetAllBut ends an outage and every condition but one task's, with nothing logged.
+func (js *journals) forgetAllBut(kept task) {
+	js.mutex.Lock()
+	defer js.mutex.Unlock()
+	maps.DeleteFunc(js.byTask, func(t task, _ *journal) bool { return t != kept })
+	js.away = false
+}
+
 // outage logs that the cluster is away once, however the reason varies as k3s restarts.
 func (js *journals) outage(err error) {
 	js.mutex.Lock()

@@ -93,6 +93,7 @@ func TestTheDebFromInstallToPurge(t *testing.T) {
 	m.Run(`echo 'K3S_BUDGET_FLAGS="--dry-run --listen 127.0.0.1:9850"' >/etc/default/k3s-budget; dpkg --install --force-confold ` + second)
 	m.awaits(showAgent("StatusText"), "Dry run")
 	m.says(`exec 3<>/dev/tcp/127.0.0.1/9850; printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3; head -1 <&3`, "200 OK")
+	m.KillK3s()
 	m.UninstallK3s(defaultDataDir)
 	m.says("dpkg --purge k3s-budget", "Nothing to change")
 	equal(t, "what is left", m.Run(left), "")
@@ -151,6 +152,8 @@ func TestTheRPMOnAHostWhereK3sComesAndGoes(t *testing.T) {
 
 	t.Log("A new cluster inherits nothing.")
 	pid = m.agent("MainPID")
+	m.KillK3s()
+	m.awaits(showAgent("StatusText"), "waiting for the cluster")
 	m.UninstallK3s(dataDir)
 	m.awaitStatus("Holding nothing; waiting for k3s")
 	m.StartNewCluster()

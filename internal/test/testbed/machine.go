@@ -131,16 +131,22 @@ func (m *Machine) writeStock(stock Stock) {
 	}
 }
 
-// UninstallK3s removes what k3s-uninstall.sh does, and stops the API. Like that
+// KillK3s stops k3s and its API, which is how k3s-uninstall.sh begins.
+func (m *Machine) KillK3s() {
+	m.tb.Helper()
+	m.Run(`systemctl stop k3s
+		systemctl kill --kill-whom=main --signal=KILL controller-manager scheduler apiserver etcd
+		systemctl stop controller-manager scheduler apiserver etcd`)
+}
+
+// UninstallK3s follows KillK3s, and removes what k3s-uninstall.sh does. Like that
 // script, it gives up if any other k3s*.service is left in /etc/systemd/system.
 func (m *Machine) UninstallK3s(dataDir string) {
 	m.tb.Helper()
-	m.Run(`systemctl disable --now k3s
+	m.Run(`systemctl disable k3s
 		rm /etc/systemd/system/k3s.service
 		systemctl daemon-reload
 		if compgen -G '/etc/systemd/system/k3s*.service'; then exit 1; fi
-		systemctl kill --kill-whom=main --signal=KILL controller-manager scheduler apiserver etcd
-		systemctl stop controller-manager scheduler apiserver etcd
 		rm -r /run/etcd /etc/rancher/k3s /usr/local/bin/k3s ` + dataDir)
 }
 
