@@ -7,43 +7,12 @@ import (
 	"reflect"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
-	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
-	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	kjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
 	"github.com/k3s-budget/k3s-budget/internal/kube"
 )
-
-// goType returns the Go type of a kind that k3s's addons have, which says how
-// its lists merge and which fields it has. It is nil for any other kind.
-func goType(kind kube.Kind) runtime.Object {
-	switch kind.Kind {
-	case "Deployment":
-		return new(appsv1.Deployment)
-	case "ConfigMap":
-		return new(corev1.ConfigMap)
-	case "Service":
-		return new(corev1.Service)
-	case "ServiceAccount":
-		return new(corev1.ServiceAccount)
-	case "ClusterRole":
-		return new(rbacv1.ClusterRole)
-	case "ClusterRoleBinding":
-		return new(rbacv1.ClusterRoleBinding)
-	case "Role":
-		return new(rbacv1.Role)
-	case "RoleBinding":
-		return new(rbacv1.RoleBinding)
-	case "StorageClass":
-		return new(storagev1.StorageClass)
-	}
-	return nil
-}
 
 // Merge applies a strategic merge patch, which for a kind of unknown shape is a JSON merge patch.
 func Merge(kind kube.Kind, original, patch json.RawMessage) (merged json.RawMessage, err error) {

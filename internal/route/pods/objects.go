@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strconv"
 
-	admission "k8s.io/api/admissionregistration/v1beta1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
@@ -39,8 +38,8 @@ func Version(ctx context.Context, api *kube.Client) (string, error) {
 type installed struct {
 	api     *kube.Client
 	refs    []kube.Ref
-	policy  *admission.MutatingAdmissionPolicy
-	binding *admission.MutatingAdmissionPolicyBinding
+	policy  *policy
+	binding *binding
 }
 
 func readInstalled(ctx context.Context, api *kube.Client, entry, version string) (in *installed, err error) {
@@ -51,7 +50,7 @@ func readInstalled(ctx context.Context, api *kube.Client, entry, version string)
 	for _, kind := range []string{"MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"} {
 		in.refs = append(in.refs, kube.Kind{APIVersion: policyGroup + "/" + version, Kind: kind}.Named("", policyName(entry)))
 	}
-	if in.policy, err = kube.Get[admission.MutatingAdmissionPolicy](ctx, api, in.refs[0]); err != nil {
+	if in.policy, err = kube.Get[policy](ctx, api, in.refs[0]); err != nil {
 		return nil, err
 	}
 	if in.policy != nil {
@@ -59,14 +58,14 @@ func readInstalled(ctx context.Context, api *kube.Client, entry, version string)
 			return nil, hint.With(fmt.Errorf("%s is %w", in.refs[0], record.ErrNewer), "upgrade k3s-budget on this machine")
 		}
 	}
-	in.binding, err = kube.Get[admission.MutatingAdmissionPolicyBinding](ctx, api, in.refs[1])
+	in.binding, err = kube.Get[binding](ctx, api, in.refs[1])
 	return in, err
 }
 
 func (in *installed) exists() bool { return in.policy != nil || in.binding != nil }
 
 // has reports whether the cluster has just this policy, with no edit to what matters in it.
-func (in *installed) has(want *admission.MutatingAdmissionPolicy) bool {
+func (in *installed) has(want *policy) bool {
 	if in.policy == nil || in.binding == nil || in.binding.Spec.PolicyName != want.Name || in.binding.Spec.MatchResources != nil {
 		return false
 	}
@@ -84,11 +83,11 @@ func put[T metav1.Object](ctx context.Context, api *kube.Client, ref kube.Ref, o
 	return err
 }
 
-func (in *installed) write(ctx context.Context, policy *admission.MutatingAdmissionPolicy, binding *admission.MutatingAdmissionPolicyBinding, dryRun bool) error {
-	if err := put(ctx, in.api, in.refs[0], policy.DeepCopy(), ptr.Deref(in.policy, admission.MutatingAdmissionPolicy{}).ResourceVersion, dryRun); err != nil {
+func (in *installed) write(ctx context.Context, p policy, b binding, dryRun bool) error {
+	if err := put(ctx, in.api, in.refs[0], &p, ptr.Deref(in.policy, policy{}).ResourceVersion, dryRun); err != nil {
 		return err
 	}
-	return put(ctx, in.api, in.refs[1], binding.DeepCopy(), ptr.Deref(in.binding, admission.MutatingAdmissionPolicyBinding{}).ResourceVersion, dryRun)
+	return put(ctx, in.api, in.refs[1], &b, ptr.Deref(in.binding, binding{}).ResourceVersion, dryRun)
 }
 
 func (in *installed) remove(purpose plan.Purpose, why string) *plan.Action {

@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	admission "k8s.io/api/admissionregistration/v1beta1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -37,21 +36,17 @@ func policyName(entry string) string {
 }
 
 // policyOf returns the policy that gives a workload's new pods these requests.
-// v1 and v1beta1 of the API have the same fields.
-func policyOf(entry, version string, w *workload.Workload, values budget.Values) *admission.MutatingAdmissionPolicy {
-	p := &admission.MutatingAdmissionPolicy{
+func policyOf(entry, version string, w *workload.Workload, values budget.Values) *policy {
+	p := &policy{
 		TypeMeta: metav1.TypeMeta{APIVersion: policyGroup + "/" + version, Kind: "MutatingAdmissionPolicy"},
-		Spec: admission.MutatingAdmissionPolicySpec{
-			FailurePolicy: new(admission.Ignore), ReinvocationPolicy: "Never",
-			MatchConstraints: &admission.MatchResources{
+		Spec: policySpec{
+			FailurePolicy: "Ignore", ReinvocationPolicy: "Never",
+			MatchConstraints: matchResources{
 				NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: w.Namespace}},
 				ObjectSelector:    w.Spec.Selector,
-				ResourceRules: []admission.NamedRuleWithOperations{{RuleWithOperations: admission.RuleWithOperations{
-					Operations: []admission.OperationType{admission.Create},
-					Rule:       admission.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}},
-				}}},
+				ResourceRules:     []resourceRule{{Operations: []string{"CREATE"}, APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}}},
 			},
-			MatchConditions: []admission.MatchCondition{
+			MatchConditions: []matchCondition{
 				{Name: "controller", Expression: "object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && " + controls(w) + ")"},
 				{Name: "not-bypassed", Expression: "!(request.dryRun && " + quote(bypass) + " in object.metadata.?annotations.orValue({}))"},
 			},
@@ -64,10 +59,10 @@ func policyOf(entry, version string, w *workload.Workload, values budget.Values)
 	return p
 }
 
-func bindingOf(entry, version string) *admission.MutatingAdmissionPolicyBinding {
-	return &admission.MutatingAdmissionPolicyBinding{
+func bindingOf(entry, version string) *binding {
+	return &binding{
 		TypeMeta:   metav1.TypeMeta{APIVersion: policyGroup + "/" + version, Kind: "MutatingAdmissionPolicyBinding"},
-		ObjectMeta: metaOf(entry), Spec: admission.MutatingAdmissionPolicyBindingSpec{PolicyName: policyName(entry)},
+		ObjectMeta: metaOf(entry), Spec: bindingSpec{PolicyName: policyName(entry)},
 	}
 }
 
@@ -96,7 +91,7 @@ func controls(w *workload.Workload) string {
 }
 
 // mutations note the owner's requests on the pod, and then set each of ours.
-func mutations(values budget.Values) []admission.Mutation {
+func mutations(values budget.Values) []mutation {
 	expressions := []string{fmt.Sprintf(`(has(object.metadata.annotations) ? [] : [JSONPatch{op: "add", path: "/metadata/annotations", value: {}}]) + `+
 		`[JSONPatch{op: "add", path: "/metadata/annotations/" + jsonpatch.escapeKey(%s), value: %s + (object.spec.containers + object.spec.?initContainers.orValue([])).map(c, `+
 		`" " + c.name + "=" + string(c.?resources.?requests[?"cpu"].orValue("none")) + "," + string(c.?resources.?requests[?"memory"].orValue("none"))).join("")}]`,
@@ -108,9 +103,9 @@ func mutations(values budget.Values) []admission.Mutation {
 		}
 		expressions = append(expressions, strings.Join(parts, " + "))
 	}
-	var all []admission.Mutation
+	var all []mutation
 	for _, expression := range expressions {
-		all = append(all, admission.Mutation{PatchType: admission.PatchTypeJSONPatch, JSONPatch: &admission.JSONPatch{Expression: expression}})
+		all = append(all, mutation{PatchType: "JSONPatch", JSONPatch: jsonPatch{Expression: expression}})
 	}
 	return all
 }

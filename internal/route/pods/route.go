@@ -225,15 +225,15 @@ func (l *look) hold(ctx context.Context) error {
 	if err := l.blocks(ctx); err != nil {
 		return err
 	}
-	policy, binding := policyOf(l.Goal.Name, l.version, l.Live, l.budgeted), bindingOf(l.Goal.Name, l.version)
-	if l.Check = l.checkResizes; !l.installed.has(policy) {
+	want, bound := policyOf(l.Goal.Name, l.version, l.Live, l.budgeted), bindingOf(l.Goal.Name, l.version)
+	if l.Check = l.checkResizes; !l.installed.has(want) {
 		l.Check = func(ctx context.Context) error {
-			if err := l.installed.write(ctx, policy, binding, true); err != nil {
+			if err := l.installed.write(ctx, *want, *bound, true); err != nil {
 				return plan.DryRunFailed(err)
 			}
 			return l.checkResizes(ctx)
 		}
-		l.Next = &plan.Action{Done: "wrote " + l.installed.refs[0].String(), Do: func(ctx context.Context) error { return l.installed.write(ctx, policy, binding, false) }}
+		l.Next = &plan.Action{Done: "wrote " + l.installed.refs[0].String(), Do: func(ctx context.Context) error { return l.installed.write(ctx, *want, *bound, false) }}
 		l.warnOfRestarts()
 		return nil
 	}
