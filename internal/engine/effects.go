@@ -65,13 +65,16 @@ func (s *stepper) act(ctx context.Context, step *Step) (again bool, err error) {
 	case DeleteBlocker:
 		pod := s.seen.Rollout.Blocker
 		step.Did = "deleted pod " + pod.Name + ", which is not ready and holds up its own replacement"
-		return false, s.API.Delete(ctx, kube.Pods.Named(s.change.Live.Namespace, pod.Name), pod.UID)
+		err = s.API.Delete(ctx, kube.Pods.Named(s.change.Live.Namespace, pod.Name), pod.UID)
 	}
-	if err == nil || errors.Is(err, kube.ErrAway) || errors.Is(err, kube.ErrStale) || ctx.Err() != nil {
+	if err == nil {
+		return false, nil
+	}
+	if step.Did = ""; step.Kind == DeleteBlocker || errors.Is(err, kube.ErrAway) || errors.Is(err, kube.ErrStale) || ctx.Err() != nil {
 		return false, err
 	}
 	// Next decides whether a write that failed is the end of the change.
-	s.seen.WriteError, step.Did = err, ""
+	s.seen.WriteError = err
 	return true, nil
 }
 

@@ -191,9 +191,11 @@ func TestRetriesBackOffAndStopOnASignal(t *testing.T) {
 		s.budgetCPU("10m", web)
 		s.run(0, "apply")
 		web.setCPU("77m")
-		s.agent(api.flag)
+		agent := s.agent(api.flag)
 		s.expectBackOff(api)
 		web.awaitPods("10m")
+		agent.awaits("patched Deployment")
+		equal(s.t, "the writes in the journal", strings.Count(agent.text(), "patched Deployment"), 1)
 	})
 	s.scene("SIGTERM comes while entries are read", stopWhileReading)
 }
