@@ -7,6 +7,7 @@ import (
 	"context"
 	"log/slog"
 	"os"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -61,7 +62,11 @@ func (unsupervised) Ready()        {}
 func (unsupervised) Alive()        {}
 func (unsupervised) Status(string) {}
 
-const heartbeat = 10 * time.Second
+const (
+	heartbeat = 10 * time.Second
+	// rest is how long no task must end before spare memory goes back to the system.
+	rest = 3 * time.Second
+)
 
 type agent struct {
 	Config
@@ -132,6 +137,7 @@ func (a *agent) publish() {
 // supervise keeps the service manager informed, and the resyncs coming, until ctx ends.
 func (a *agent) supervise(ctx context.Context) {
 	beats, resyncs, shown := time.Tick(heartbeat), time.Tick(resync), ""
+	rested := time.NewTimer(rest)
 	for alive := time.Now(); ; {
 		select {
 		case <-beats:
@@ -139,7 +145,11 @@ func (a *agent) supervise(ctx context.Context) {
 				alive = time.Now()
 				a.Supervisor.Alive()
 			}
+		case <-rested.C:
+			// Go would keep what a burst of work has used for minutes.
+			debug.FreeOSMemory()
 		case <-a.changed:
+			rested.Reset(rest)
 			waiting, problems := a.journals.standing()
 			if line := a.board.line(a.Mode, waiting, problems); line != shown {
 				a.Supervisor.Status(line)
