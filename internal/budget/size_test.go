@@ -87,3 +87,21 @@ func BenchmarkReadAndLookUpEveryEntry(b *testing.B) {
 		})
 	}
 }
+
+func BenchmarkRewriteEveryEntry(b *testing.B) {
+	for _, entries := range []int{100, 1000} {
+		b.Run(fmt.Sprint(entries, "-entries"), func(b *testing.B) {
+			full, err := read(manyWorkloads(entries))
+			var edits []Edit
+			for _, e := range full.Entries {
+				edits = append(edits, Edit{Entry: e.Name, Field: Field{Key: Replicas}, Value: Count(3)})
+			}
+			for err == nil && b.Loop() {
+				_, err = full.Rewrite(edits)
+			}
+			if err != nil {
+				b.Fatal(err)
+			}
+		})
+	}
+}

@@ -84,9 +84,13 @@ func objections(e *engine.Engine, p *plan.Plan, advice *Advice, now *fit.Cluster
 	for _, c := range p.Changes {
 		// A plan knows a workloads entry that is an addon by the addon's name.
 		at, _ := budget.AddressOf(c.Goal.Name)
+		addon := at.String() != c.Goal.Name
 		i := slices.IndexFunc(advice.Changes, func(change Change) bool {
+			if !addon || change.Entry == c.Goal.Name {
+				return change.Entry == c.Goal.Name
+			}
 			other, _ := budget.AddressOf(change.Entry)
-			return change.Entry == c.Goal.Name || at.String() != c.Goal.Name && other.Same(at) && other.Kind != "CronJob"
+			return other.Same(at) && other.Kind != "CronJob"
 		})
 		if i < 0 {
 			continue
