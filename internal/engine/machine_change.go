@@ -18,6 +18,8 @@ const (
 	grace = 15 * time.Second
 	// refusalGrace lets a controller's complaint about an earlier template pass.
 	refusalGrace = 2 * time.Second
+	// mostPatience bounds the wait for a slow pod, as some allow themselves days.
+	mostPatience = 30 * time.Minute
 )
 
 // makeRoom is the first stage of every change, during which no server writes.
@@ -79,7 +81,7 @@ func roll(item record.Item, seen Observation) (record.Item, Effect) {
 		if !seen.writable() {
 			cause = seen.Reason
 		}
-		return fail(item, seen, timedOut(change, waiting, cause))
+		return fail(item, seen, timedOut(change.Timeout(), waiting, cause))
 	}
 	effect := Effect{}
 	if change.Stage != record.Room {
@@ -92,8 +94,8 @@ func roll(item record.Item, seen Observation) (record.Item, Effect) {
 	return item, effect
 }
 
-func timedOut(change *record.Change, waiting string, cause error) error {
-	err := fmt.Errorf("gave up after %s of waiting for %s", change.Timeout(), waiting)
+func timedOut(after time.Duration, waiting string, cause error) error {
+	err := fmt.Errorf("gave up after %s of waiting for %s", after, waiting)
 	if cause != nil {
 		return fmt.Errorf("%w: %w", err, cause)
 	}
@@ -121,14 +123,24 @@ func followPods(item record.Item, seen Observation) (record.Item, Effect) {
 		item, effect := succeed(item, seen)
 		effect.Problem = errors.New("the new pod cannot start beside the old one, so k3s's own manifest is restored now, with a short outage: " + r.Unschedulable)
 		return item, effect
-	case seen.Stalled >= change.Timeout():
+	case seen.Stalled >= patience(change, r):
 		var cause error
 		if why := cmp.Or(seen.Refused, seen.Trouble); why != "" {
 			cause = errors.New(why)
 		}
-		return fail(item, seen, timedOut(change, r.Waiting, cause))
+		return fail(item, seen, timedOut(patience(change, r), r.Waiting, cause))
 	}
 	return item, Effect{Kind: Wait, Waiting: r.Waiting}
+}
+
+// patience is how long a rollout may go without progress. A pod that is as slow as its
+// settings allow is healthy, and a rollback would only put it through the same again.
+// Whoever shortens the timeout has asked for an earlier end all the same.
+func patience(change *record.Change, r workload.Rollout) time.Duration {
+	if change.Timeout() < DefaultTimeout {
+		return change.Timeout()
+	}
+	return max(change.Timeout(), min(r.Allowed+time.Minute, mostPatience))
 }
 
 // undoes reports whether a change goes back to values that the workload has had.

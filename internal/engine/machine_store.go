@@ -58,7 +58,7 @@ func store(item record.Item, seen Observation) (record.Item, Effect) {
 	case s.Failure != nil:
 		return notStored(item, seen, s.Failure)
 	case late:
-		return notStored(item, seen, timedOut(item.Change, cmp.Or(s.Waiting, "its values to be stored"), nil))
+		return notStored(item, seen, timedOut(item.Change.Timeout(), cmp.Or(s.Waiting, "its values to be stored"), nil))
 	case s.Write:
 		return writeStore(item, seen)
 	case s.Waiting != "":

@@ -63,6 +63,7 @@ func TestNext(t *testing.T) {
 	held := record.Item{Applied: target(1)}
 	applying, reverting := under(record.Apply, record.Roll, 0, 1), under(record.Revert, record.Roll, 1, 0)
 	rollingBack, inRoom := under(record.Rollback, record.Roll, 0, 0), under(record.Apply, record.Room, 0, 1)
+	byDefault := with(under(record.Apply, record.Roll, 0, 1), func(i *record.Item) { i.Change.TimeoutSeconds = int64(DefaultTimeout.Seconds()) })
 	storing := under(record.Apply, record.Storing, 1, 1)
 	repairing := with(under(record.Repair, record.Roll, 1, 1), func(i *record.Item) { i.Change.Drift, i.Change.Template = values(9), "t" })
 	failedRepair := with(held, func(i *record.Item) {
@@ -141,6 +142,10 @@ func TestNext(t *testing.T) {
 		{"pods roll", Agent, applying, rolling(late-1, workload.Rollout{Health: starting}), "owner, apply to 1 at roll", Wait, plan.StateChanging},
 		{"no progress", Agent, applying, rolling(late, workload.Rollout{Health: starting}), "owner, rollback to owner at room, apply rolling-back", LookAgain, plan.StateChanging},
 		{"a refused pod fails it at once", Agent, applying, with(rolling(refusalGrace, workload.Rollout{}), func(s *Observation) { s.Refused = "no" }), "owner, rollback to owner at room, apply rolling-back", LookAgain, plan.StateChanging},
+		{"a pod takes the time that it is allowed", Agent, byDefault, rolling(10*time.Minute, workload.Rollout{Health: starting, Allowed: 10 * time.Minute}), "owner, apply to 1 at roll", Wait, plan.StateChanging},
+		{"it takes longer", Agent, byDefault, rolling(11*time.Minute, workload.Rollout{Health: starting, Allowed: 10 * time.Minute}), "owner, rollback to owner at room, apply rolling-back", LookAgain, plan.StateChanging},
+		{"it is allowed a day", Agent, byDefault, rolling(30*time.Minute, workload.Rollout{Health: starting, Allowed: 24 * time.Hour}), "owner, rollback to owner at room, apply rolling-back", LookAgain, plan.StateChanging},
+		{"a shorter timeout was asked for", Agent, applying, rolling(late, workload.Rollout{Health: starting, Allowed: 10 * time.Minute}), "owner, rollback to owner at room, apply rolling-back", LookAgain, plan.StateChanging},
 		{"no time passes with the cluster away", Agent, applying, with(rolling(late, workload.Rollout{}), func(s *Observation) { s.Offline = true }), "owner, apply to 1 at roll", Rest, plan.StateChanging},
 		{"applied", Agent, applying, Observation{}, "1", LookAgain, plan.StateHeld},
 		{"applied, with pods held back", Agent, applying, Observation{Rollout: workload.Rollout{Behind: []string{"pod a"}}}, "1", LookAgain, plan.StateRestartNeeded},

@@ -96,6 +96,26 @@ func failing(pod *corev1.Pod) bool {
 	})
 }
 
+// startSeconds is how long the probes give the pod's containers that are on their first try at getting ready.
+func startSeconds(pod *corev1.Pod) (longest int64) {
+	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+	if failing(pod) || slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.RestartCount > 0 }) {
+		return 0
+	}
+	for _, c := range Containers(&pod.Spec) {
+		if !slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.Name == c.Name && s.State.Running != nil && !s.Ready }) {
+			continue
+		}
+		if p := c.StartupProbe; p != nil {
+			longest = max(longest, int64(p.InitialDelaySeconds)+int64(p.FailureThreshold)*int64(p.PeriodSeconds))
+		}
+		if p := c.ReadinessProbe; p != nil {
+			longest = max(longest, int64(p.InitialDelaySeconds)+int64(p.PeriodSeconds))
+		}
+	}
+	return longest
+}
+
 // DownNodes names the nodes that are not Ready.
 func DownNodes(nodes []corev1.Node) map[string]bool {
 	down := map[string]bool{}

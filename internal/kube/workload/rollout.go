@@ -3,9 +3,11 @@ package workload
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -37,6 +39,8 @@ type Rollout struct {
 	Unseen bool
 	// Progress grows as old pods go, and as new ones come and get ready.
 	Progress int
+	// Allowed is the longest that a pod which is starting or stopping may take by its own settings.
+	Allowed time.Duration
 	// Current are the pods that have the template, and New is their health.
 	Current []*corev1.Pod
 	New     Health
@@ -110,10 +114,12 @@ func (w *Workload) Rollout(pods []*corev1.Pod, down map[string]bool, budgeted bu
 			}
 		case pod.DeletionTimestamp != nil:
 			r.Terminating, r.Progress = true, r.Progress-1
+			r.allow(ptr.Deref(pod.DeletionGracePeriodSeconds, 0))
 			continue
 		case !outdated:
 			fresh++
 			r.noteNew(pod)
+			r.allow(startSeconds(pod))
 		case w.holdsBack(pod) != "":
 			why, heldBack = w.holdsBack(pod), heldBack+1
 		default:
@@ -130,6 +136,9 @@ func (w *Workload) Rollout(pods []*corev1.Pod, down map[string]bool, budgeted bu
 		if !down[pod.Spec.NodeName] {
 			ready += r.count(pod)
 		}
+	}
+	if available < ready {
+		r.allow(int64(w.Spec.MinReadySeconds))
 	}
 	want := w.Replicas()
 	r.Excused = heldBack + stranded
@@ -170,6 +179,10 @@ func (r *Rollout) noteNew(pod *corev1.Pod) {
 	r.Progress += 1 + int(r.New.count(pod))
 	r.Terminating = r.Terminating || pod.Status.NominatedNodeName != ""
 	r.Unschedulable = cmp.Or(r.Unschedulable, Unschedulable(pod))
+}
+
+func (r *Rollout) allow(seconds int64) {
+	r.Allowed = max(r.Allowed, time.Duration(min(seconds, math.MaxInt32))*time.Second)
 }
 
 // carries reports whether a pod was made with the template's values. Where the

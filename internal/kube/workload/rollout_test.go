@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -78,6 +79,40 @@ func TestARolloutWaitsOnlyForPodsThatCanBeReplaced(t *testing.T) {
 		behind := strings.Join(r.Behind, "; ")
 		if r.Waiting != c.waiting || !strings.Contains(behind, c.behind) || (behind == "") != (c.behind == "") || r.Lacking != c.lacking || (r.Blocker != nil) != c.blocker {
 			t.Errorf("%s: got %+v", name, r)
+		}
+	}
+}
+
+func TestARolloutKnowsHowLongItsPodsMayTake(t *testing.T) {
+	const (
+		probed   = "spec: {containers: [{name: app, startupProbe: {initialDelaySeconds: 20, failureThreshold: 60, periodSeconds: 10}}]}, "
+		starting = "status: {containerStatuses: [{name: app, state: {running: {}}}]}"
+		ready    = "status: {conditions: [{type: Ready, status: 'True'}], containerStatuses: [{name: app, ready: true, state: {running: {}}}]}"
+		stopping = "metadata: {deletionTimestamp: '2026-01-05T10:00:00Z', deletionGracePeriodSeconds: 600}"
+	)
+	for name, c := range map[string]struct {
+		pod     string
+		seconds float64
+	}{
+		"a startup probe":        {probed + starting, 620},
+		"a late readiness probe": {"spec: {containers: [{name: app, readinessProbe: {initialDelaySeconds: 400, periodSeconds: 10}}]}, " + starting, 410},
+		"no probe":               {"spec: {containers: [{name: app}]}, " + starting, 0},
+		"it has restarted":       {probed + "status: {containerStatuses: [{name: app, restartCount: 1, state: {running: {}}}]}", 0},
+		"it is not running yet":  {probed + "status: {containerStatuses: [{name: app, state: {waiting: {reason: ContainerCreating}}}]}", 0},
+		"within minReadySeconds": {probed + ready, 450},
+		"a grace period":         {stopping, 600},
+		"on a node that is down": {stopping + ", spec: {nodeName: down}", 0},
+	} {
+		var w Workload
+		pod := new(corev1.Pod)
+		if err := errors.Join(
+			yaml.Unmarshal([]byte("{kind: Deployment, spec: {replicas: 1, minReadySeconds: 450}, status: {replicas: 1, updatedReplicas: 1}}"), &w),
+			yaml.UnmarshalStrict([]byte("{"+c.pod+"}"), pod),
+		); err != nil {
+			t.Fatal(err)
+		}
+		if got := w.Rollout([]*corev1.Pod{pod}, map[string]bool{"down": true}, nil).Allowed; got.Seconds() != c.seconds {
+			t.Errorf("%s: got %s, want %v s", name, got, c.seconds)
 		}
 	}
 }
