@@ -42,7 +42,7 @@ stay. NAME is an entry of the budget, such as coredns or default/web.`,
 func (a *app) changing(cmd *cobra.Command, open func(names []string) (*engine.Engine, engine.Request, error)) {
 	run := engine.Run{Progress: a.out.Progress, Warn: a.out.Warn, Checking: a.out.Checking, Step: a.out.Step}
 	cmd.Flags().BoolVar(&run.Wait, "wait", true, "wait until the new pods are ready")
-	cmd.Flags().DurationVar(&run.Timeout, "timeout", engine.DefaultTimeout, "roll a change back after this long without progress")
+	durationFlag(cmd, &run.Timeout, "timeout", engine.DefaultTimeout, "roll a change back after this long without progress")
 	cmd.Flags().BoolVar(&run.OverwriteEdits, "overwrite-edits", false, "continue even if changes made with kubectl will be lost")
 	cmd.Flags().BoolVar(&run.AllowEviction, "allow-eviction", false, "continue even if a rollout may evict other pods")
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {

@@ -25,7 +25,7 @@ func (a *app) pause() *cobra.Command {
 			return a.pauseUntil(cmd, names, time.Now().Add(length))
 		},
 	}
-	cmd.Flags().DurationVar(&length, "for", 2*time.Hour, "how long the pause lasts")
+	durationFlag(cmd, &length, "for", 2*time.Hour, "how long the pause lasts")
 	return cmd
 }
 

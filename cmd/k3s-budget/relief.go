@@ -61,7 +61,7 @@ each pod's request as far as the node has room.`,
 		},
 	}
 	cmd.Flags().StringVar(&to, "to", "10m", "lower each container's request to at most this much `CPU`")
-	cmd.Flags().DurationVar(&length, "for", 2*time.Hour, "how long relief lasts")
+	durationFlag(cmd, &length, "for", 2*time.Hour, "how long relief lasts")
 	cmd.Flags().StringArrayVar(&terms.Exclude, "exclude", nil, "leave alone a namespace, or the pods of a label `SELECTOR`; may be repeated")
 	return cmd
 }

@@ -53,7 +53,7 @@ would not fit, it leaves the files and prints how to remove them by hand.`,
 			return err
 		},
 	}
-	cmd.Flags().DurationVar(&run.Timeout, "timeout", 2*time.Minute, "how long to wait for k3s in all, before removing the files regardless")
+	durationFlag(cmd, &run.Timeout, "timeout", 2*time.Minute, "how long to wait for k3s in all, before removing the files regardless")
 	cmd.Flags().BoolVar(&run.AllowEviction, "allow-eviction", false, "continue even if a rollout may evict other pods")
 	return cmd
 }

@@ -2,9 +2,9 @@ package usage
 
 import (
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
+
+	"github.com/k3s-budget/k3s-budget/internal/kube/units"
 )
 
 // Day is the unit that time.Duration lacks.
@@ -34,16 +34,10 @@ func (s Span) String() string {
 
 // Set reads a span.
 func (s *Span) Set(text string) error {
-	days, rest, hasDays := strings.Cut(strings.ToLower(strings.TrimSpace(text)), "d")
-	if !hasDays {
-		days, rest = "0", days
-	} else if rest == "" {
-		rest = "0"
-	}
-	n, badDays := strconv.ParseUint(days, 10, 16)
-	d, badRest := time.ParseDuration(rest)
-	total := time.Duration(n)*Day + d
-	if badDays != nil || badRest != nil || d < 0 || total < time.Minute || total > longest {
+	var length units.Duration
+	err := length.Set(text)
+	total := time.Duration(length)
+	if err != nil || total < time.Minute || total > longest {
 		return fmt.Errorf("write a length from 1m to %s, such as 7d, 36h or 90m", Span(longest))
 	}
 	*s = Span(total.Truncate(time.Minute))
