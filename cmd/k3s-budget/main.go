@@ -18,6 +18,8 @@ var errDiffers = errors.New("there are differences")
 func main() {
 	// Go's own exit code for a crash is 2, which here means differences.
 	debug.SetTraceback("crash")
+	// A command ends soon, so it is better quick than small. status and the agent choose otherwise.
+	debug.SetGCPercent(200)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	app := &app{out: report.NewPrinter(os.Stdout, os.Stderr, os.Args[1:])}
 	err := app.root().ExecuteContext(ctx)

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"runtime/debug"
+
 	"github.com/spf13/cobra"
 
 	"github.com/k3s-budget/k3s-budget/internal/engine"
@@ -18,6 +20,8 @@ func (a *app) status() *cobra.Command {
 		Example:     "  sudo k3s-budget status\n  sudo k3s-budget status --all\n  sudo k3s-budget status -n monitoring\n  sudo k3s-budget status -o markdown > review.md",
 		Annotations: map[string]string{moreFormats: "markdown"},
 		RunE: func(cmd *cobra.Command, names []string) error {
+			// It holds every pod, and is run on nodes that are short of memory.
+			debug.SetGCPercent(100)
 			// A broken budget file must not hide the node from someone who is firefighting.
 			wanted, unread := a.readBudget(cmd)
 			if unread != nil && a.options.Budget != "" {
