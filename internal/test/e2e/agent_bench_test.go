@@ -55,6 +55,7 @@ func cpuNanoseconds(b *testing.B, pid int) (sum float64) {
 // watchWithKubectl starts the agent's peer, and returns its process ID.
 func (s *server) watchWithKubectl(b *testing.B) int {
 	args := s.kubectlPeer(0, "get", "deploy", "-A", "--watch").args
+	asAfterBoot(b, args[0])
 	peer := exec.Command(args[0], args[1:]...)
 	peer.Env, peer.SysProcAttr = []string{"HOME=" + b.TempDir()}, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	must(b, peer.Start())
@@ -71,6 +72,7 @@ func BenchmarkIdleAgentBesideKubectlWatch(b *testing.B) {
 	s.budget(budget)
 	s.run(0, "apply", "--wait=false")
 	s.Restart()
+	asAfterBoot(b, binary())
 	agent := s.agent()
 	s.awaitVerified()
 	s.until("the agent to settle the record", func() bool { return !strings.Contains(s.cachedRecord(), `"change"`) })

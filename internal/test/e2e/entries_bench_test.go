@@ -58,6 +58,7 @@ func BenchmarkManyEntries(b *testing.B) {
 func BenchmarkIdleAgentWithPolicies(b *testing.B) {
 	s := &scene{newQuietServer(b), metav1.NamespaceDefault}
 	s.applyMany(30, "via: pods, ")
+	asAfterBoot(b, binary())
 	ours, theirs := s.agent().cmd.Process.Pid, s.watchWithKubectl(b)
 	s.awaitRest(b, ours)
 	cpu, peerCPU := cpuNanoseconds(b, ours), cpuNanoseconds(b, theirs)
@@ -163,6 +164,7 @@ func (tap *watchTap) expire() {
 func measureAgent(b *testing.B, s *server, apps []*app) {
 	tap := &watchTap{open: map[*http.Request]context.CancelFunc{}}
 	s = &server{b, s.Cluster, s.Server}
+	asAfterBoot(b, binary())
 	agent := s.agent("--kubeconfig", inFrontOf(b, s.Cluster, tap.wrap))
 	ours, theirs := agent.cmd.Process.Pid, s.watchWithKubectl(b)
 	// cpuFor returns the ms of CPU that the agent uses from an event until it is at rest again.

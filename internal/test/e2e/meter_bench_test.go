@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -9,6 +10,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/k3s-budget/k3s-budget/internal/test/testbed"
 )
@@ -20,6 +23,14 @@ var meter = sync.OnceValue(func() string {
 	}
 	return path
 })
+
+// asAfterBoot drops a program's file from the page cache. Otherwise a process's
+// RSS varies by some MiB with how the file was last written or read.
+func asAfterBoot(t testing.TB, program string) {
+	file, err := os.Open(program)
+	must(t, err)
+	must(t, errors.Join(file.Sync(), unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED), file.Close()))
+}
 
 // contender is a command line, with the exit code that shows it did its work.
 type contender struct {
@@ -69,6 +80,9 @@ var meterUnits = [3]string{"wall-ms", "cpu-ms", "rss-MiB"}
 func medians(b *testing.B, rounds int, contenders ...contender) [][3]float64 {
 	b.Helper()
 	home := b.TempDir()
+	for _, c := range contenders {
+		asAfterBoot(b, c.args[0])
+	}
 	samples := make([][3][]float64, len(contenders))
 	for round := range 1 + rounds {
 		for who, c := range contenders {

@@ -91,6 +91,7 @@ func BenchmarkMeasuring(b *testing.B) {
 			})
 			kubeconfig, otherRoot := withKubelets(b, c), b.TempDir()
 			must(b, os.CopyFS(otherRoot, os.DirFS(s.Root)))
+			asAfterBoot(b, binary())
 			agents := map[string]*process{
 				"agent":       s.agent("--kubeconfig", kubeconfig),
 				"unmeasuring": start(b, "--root", otherRoot, "agent", "--kubeconfig", kubeconfig, "--measure=false"),
