@@ -2,6 +2,7 @@ package object
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"reflect"
@@ -39,6 +40,20 @@ func Applied(kind kube.Kind, live, last, next json.RawMessage) (json.RawMessage,
 		return nil, err
 	}
 	return Merge(kind, live, patch)
+}
+
+// Leftovers lists the fields of a live object that last sets and next does not,
+// and returns what Applied would make of it. A kind of unknown shape has none.
+func Leftovers(kind kube.Kind, live, last, next json.RawMessage) (paths []string, applied json.RawMessage, err error) {
+	if goType(kind) == nil || last == nil {
+		return nil, nil, nil
+	}
+	kept, errKept := Applied(kind, live, next, next)
+	if applied, err = Applied(kind, live, last, next); err != nil || errKept != nil {
+		return nil, nil, cmp.Or(err, errKept)
+	}
+	paths, err = Mismatches(kept, applied)
+	return paths, applied, err
 }
 
 // UnknownFields lists the fields of an object that its kind does not have. Its error is a value of the wrong type.

@@ -107,6 +107,9 @@ func (l *look) planned(before, target declared) (*workload.Workload, error) {
 	if l.liveJSON == nil {
 		return target.workload, nil
 	}
+	if l.stray.Ref == l.deployment() {
+		return workload.Decode(l.stray.JSON)
+	}
 	last := before.objects.Find(l.deployment())
 	if last == nil {
 		last = l.declare(l.active().Data).objects.Find(l.deployment())

@@ -38,11 +38,16 @@ func under(path string, paths []string) bool {
 	return slices.ContainsFunc(paths, func(p string) bool { return path == p || strings.HasPrefix(path, p+".") })
 }
 
+// overlaps reports whether a field is under some paths, or holds one of them.
+func overlaps(path string, paths []string) bool {
+	return under(path, paths) || slices.ContainsFunc(paths, func(p string) bool { return under(p, []string{path}) })
+}
+
 // findDrift names the patched fields that are no longer as the copy has them, and watches their objects.
 func (l *look) findDrift(ctx context.Context, target declared) error {
 	patched := l.patchedPaths(l.entry)
 	for _, o := range target.objects {
-		if len(patched[o.Ref]) == 0 {
+		if _, touched := patched[o.Ref]; !touched {
 			continue
 		}
 		if o.Ref != l.deployment() {
@@ -63,12 +68,16 @@ func (l *look) findDrift(ctx context.Context, target declared) error {
 		if err != nil {
 			return err
 		}
-		for _, path := range paths {
-			if under(path, patched[o.Ref]) || slices.ContainsFunc(patched[o.Ref], func(p string) bool { return under(p, []string{path}) }) {
-				l.Drifted = append(l.Drifted, fmt.Sprintf("%s of %s is not as patched", path, o.Ref))
-				l.Restarts = l.Restarts || strings.HasPrefix(path, "spec.template.")
-				l.drifted = object.Object{Ref: o.Ref, JSON: live}
-			}
+		stray, without, err := l.findStray(ctx, o, live)
+		if err != nil {
+			return err
+		} else if len(stray) > 0 {
+			l.stray = object.Object{Ref: o.Ref, JSON: without}
+		}
+		for _, path := range append(slices.DeleteFunc(paths, func(path string) bool { return !overlaps(path, patched[o.Ref]) }), stray...) {
+			l.Drifted = append(l.Drifted, fmt.Sprintf("%s of %s is not as patched", path, o.Ref))
+			l.Restarts = l.Restarts || strings.HasPrefix(path, "spec.template.")
+			l.drifted = object.Object{Ref: o.Ref, JSON: live}
 		}
 	}
 	return nil

@@ -45,6 +45,8 @@ type look struct {
 	liveJSON json.RawMessage
 	// drifted is a live object that is not as patched, if there is one.
 	drifted object.Object
+	// stray is such an object less the fields that a patch removes, if it has some.
+	stray object.Object
 	// restored are the values, set by hand before the budget, that go back now.
 	restored budget.Values
 	// decoded holds the files that this look has decoded, by their content.

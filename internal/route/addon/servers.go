@@ -222,5 +222,7 @@ func (l *look) repairDrift() {
 		l.WaitFor("server " + server + " to finish applying " + l.addon.Stock)
 		return
 	}
-	l.Next = l.askAgain("the live " + drifted.Ref.Type.Kind + " had drifted")
+	if l.Next = l.askAgain("the live " + drifted.Ref.Type.Kind + " had drifted"); l.stray.JSON != nil {
+		l.Next = l.removeStray()
+	}
 }

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -167,6 +168,44 @@ func TestPatchesAreHeldUntilAnUpgradeBreaksOneAndStillRevert(t *testing.T) {
 	s.run(0, "revert")
 	equal(t, "what runs after revert", s.image(localPath)+" "+s.args(localPath), "test.invalid/local-path:1-up ")
 	equal(t, "the default class", s.localPathIsDefault(), "true")
+}
+
+func TestWhatAPatchRemovesStaysRemoved(t *testing.T) {
+	testbed.Full(t)
+	stock := testbed.SampleStock(t).Replace(t, "local-storage.yaml", "\nspec:\n", "\nspec:\n  progressDeadlineSeconds: 300\n").
+		Replace(t, "local-storage.yaml", "    spec:\n", "    spec:\n      hostname: stock\n")
+	s := join(t, testbed.NewCluster(t), "node1", stock)
+	s.budget(`addons:
+  local-path:
+    patches:
+      - {target: {kind: StorageClass}, patch: {metadata: {annotations: {` + defaultClass + `: null}}}}
+      - {target: {kind: Deployment}, patch: {spec: {progressDeadlineSeconds: null, template: {spec: {hostname: null}}}}}
+`)
+	removed := func() string {
+		spec := s.deployment(localPath).Spec
+		return fmt.Sprintf("%q %q %d", s.localPathIsDefault(), spec.Template.Spec.Hostname, *spec.ProgressDeadlineSeconds)
+	}
+	// The API gives the deadline a default, which is no drift.
+	const asPatched = `"" "" 600`
+	s.run(0, "apply")
+	s.run(0, "verify")
+	equal(t, "after apply", removed(), asPatched)
+
+	s.Kubectl("annotate", "storageclass", "local-path", defaultClass+"=true", "mine=kept")
+	s.run(2, "verify").says(defaultClass, "is not as patched")
+	s.run(0, "apply")
+	equal(t, "after a second apply", removed(), asPatched)
+	equal(t, "the user's own annotation", s.Kubectl("get", "storageclass", "local-path", "-o", "jsonpath={.metadata.annotations.mine}"), "kept")
+
+	agent := s.agent()
+	s.Kubectl("annotate", "storageclass", "local-path", defaultClass+"=true")
+	s.system("patch", "deployment", localPath, "-p", `{"spec": {"progressDeadlineSeconds": 100, "template": {"spec": {"hostname": "mine"}}}}`)
+	s.until("the agent to remove them", func() bool { return removed() == asPatched })
+	s.awaitVerified()
+	agent.neverSays("level=ERROR")
+
+	s.run(0, "revert")
+	equal(t, "after revert", removed(), `"true" "stock" 300`)
 }
 
 func TestPatchThatTheAPIRejectsAfterAnUpgradeFailsItsEntry(t *testing.T) {
