@@ -21,7 +21,7 @@ func (a *app) status() *cobra.Command {
 		Annotations: map[string]string{moreFormats: "markdown"},
 		RunE: func(cmd *cobra.Command, names []string) error {
 			// It holds every pod, and is run on nodes that are short of memory.
-			debug.SetGCPercent(100)
+			debug.SetGCPercent(70)
 			// A broken budget file must not hide the node from someone who is firefighting.
 			wanted, unread := a.readBudget(cmd)
 			if unread != nil && a.options.Budget != "" {
