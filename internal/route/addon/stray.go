@@ -40,7 +40,7 @@ func (l *look) findStray(ctx context.Context, target object.Object, live json.Ra
 
 func (l *look) removeStray() *plan.Action {
 	write := kube.Write[json.RawMessage]{Ref: l.stray.Ref, Body: l.stray.JSON}
-	return &plan.Action{Done: fmt.Sprintf("took out of %s again what a patch removes", write.Ref), Do: func(ctx context.Context) error {
+	return &plan.Action{Done: fmt.Sprintf("updated %s: someone had set a field that a patch removes", write.Ref), Do: func(ctx context.Context) error {
 		_, err := write.Replace(ctx, l.API)
 		return err
 	}}
