@@ -48,6 +48,16 @@ func Leftovers(kind kube.Kind, live, last, next json.RawMessage) (paths []string
 	if goType(kind) == nil || last == nil {
 		return nil, nil, nil
 	}
+	// k3s keeps marks of its own in these two, so neither ever goes as a whole.
+	if next, err = jsonpatch.MergePatch(next, []byte(`{"metadata": {"labels": {}, "annotations": {}}}`)); err != nil {
+		return nil, nil, err
+	}
+	if kind.Kind == kube.Deployments.Kind {
+		// A manifest leaves the replicas out so that others can scale.
+		if last, err = jsonpatch.MergePatch(last, []byte(`{"spec": {"replicas": null}}`)); err != nil {
+			return nil, nil, err
+		}
+	}
 	kept, errKept := Applied(kind, live, next, next)
 	if applied, err = Applied(kind, live, last, next); err != nil || errKept != nil {
 		return nil, nil, cmp.Or(err, errKept)

@@ -178,7 +178,7 @@ func TestWhatAPatchRemovesStaysRemoved(t *testing.T) {
 	s.budget(`addons:
   local-path:
     patches:
-      - {target: {kind: StorageClass}, patch: {metadata: {annotations: {` + defaultClass + `: null}}}}
+      - {target: {kind: StorageClass}, patch: '[{op: remove, path: /metadata/annotations}]'}
       - {target: {kind: Deployment}, patch: {spec: {progressDeadlineSeconds: null, template: {spec: {hostname: null}}}}}
 `)
 	removed := func() string {
@@ -203,6 +203,7 @@ func TestWhatAPatchRemovesStaysRemoved(t *testing.T) {
 	s.until("the agent to remove them", func() bool { return removed() == asPatched })
 	s.awaitVerified()
 	agent.neverSays("level=ERROR")
+	equal(t, "k3s's own annotation", s.Kubectl("get", "storageclass", "local-path", "-o", `jsonpath={.metadata.annotations.objectset\.rio\.cattle\.io/owner-name}`), "local-storage")
 
 	s.run(0, "revert")
 	equal(t, "after revert", removed(), `"true" "stock" 300`)
