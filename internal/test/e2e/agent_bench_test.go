@@ -75,7 +75,7 @@ func BenchmarkIdleAgentBesideKubectlWatch(b *testing.B) {
 	asAfterBoot(b, binary())
 	agent := s.agent()
 	s.awaitVerified()
-	s.until("the agent to settle the record", func() bool { return !strings.Contains(s.cachedRecord(), `"change"`) })
+	s.awaitSettledRecord()
 	theirs := s.watchWithKubectl(b)
 	time.Sleep(5 * time.Second)
 

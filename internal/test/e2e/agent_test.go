@@ -6,6 +6,12 @@ import (
 	"testing"
 )
 
+// awaitSettledRecord waits for the agent to end its changes, which it does a look after verify first passes.
+func (s *server) awaitSettledRecord() {
+	s.t.Helper()
+	s.until("the agent to settle the record", func() bool { return !strings.Contains(s.cachedRecord(), `"change"`) })
+}
+
 func TestAgentOnlyLogsUntilTheFirstApply(t *testing.T) {
 	s := newServer(t)
 	agent := s.agent()
@@ -26,6 +32,7 @@ func TestAgentOnlyLogsUntilTheFirstApply(t *testing.T) {
 	s.setCPU(metrics, "78m")
 	s.awaitCPU(metrics, "20m")
 	s.awaitVerified()
+	s.awaitSettledRecord()
 
 	s.AwaitPolls(5)
 	writes, log := s.writes(), agent.text()
