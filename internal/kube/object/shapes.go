@@ -32,7 +32,7 @@ func goType(kind kube.Kind) metav1.Object {
 	return nil
 }
 
-// The types below have the fields of Kubernetes' own, whose packages would add half a MiB to the agent.
+// The types below have the fields of Kubernetes' own, which would bring two whole API groups into the agent.
 
 type role struct {
 	metav1.TypeMeta   `json:",inline"`

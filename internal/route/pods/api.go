@@ -3,7 +3,7 @@ package pods
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 // policy is the part of a MutatingAdmissionPolicy that we set, which is the same in
-// v1 and v1beta1. Kubernetes' own types would add nearly 1 MiB to the agent.
+// v1 and v1beta1. Kubernetes' own types would bring two whole API versions into the agent.
 type policy struct {
 	metav1.TypeMeta
 	metav1.ObjectMeta `json:"metadata"`
