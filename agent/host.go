@@ -3,7 +3,6 @@ package agent
 import (
 	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"slices"
 	"sync"
@@ -28,7 +27,7 @@ func (t *turn) connect(ctx context.Context) (err error) {
 	if err != nil {
 		t.agent.engine.Store(nil)
 		t.board.set(func() { clear(t.board.states); t.board.unapplied, t.board.relief = nil, time.Time{} })
-		if noServer(err) {
+		if k3s.NoServer(err) {
 			// No task runs without one, so none would take back what it last found.
 			t.journals.forgetAllBut(t.task)
 			t.objects.use(nil, true)
@@ -66,11 +65,6 @@ func (t *turn) connect(ctx context.Context) (err error) {
 	t.queue.Add(task{kind: recordTask})
 	// Failing has this task tried again, and so stands in for the missing watches.
 	return cmp.Or(outage, unwatched)
-}
-
-// noServer reports whether err says that this host has no k3s server, as before an install or after an uninstall.
-func noServer(err error) bool {
-	return errors.Is(err, k3s.ErrAbsent) || errors.Is(err, k3s.ErrAgentOnly)
 }
 
 // known is the record as the agent last acted on it.

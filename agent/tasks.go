@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/k3s-budget/k3s-budget/internal/engine"
+	"github.com/k3s-budget/k3s-budget/internal/host/k3s"
 	"github.com/k3s-budget/k3s-budget/internal/kube"
 	"github.com/k3s-budget/k3s-budget/internal/plan"
 )
@@ -124,7 +125,7 @@ func (t *turn) finish(err error) {
 			t.journal.turn(false)
 			return
 		}
-	case noServer(err), errors.Is(err, plan.ErrNotYet):
+	case k3s.NoServer(err), errors.Is(err, plan.ErrNotYet):
 		t.journal.await(err)
 		slowest = maxRetry
 	default:
@@ -134,7 +135,7 @@ func (t *turn) finish(err error) {
 		t.within(min(t.backoff.When(t.task), slowest))
 	}
 	// What could not be looked at may well still stand.
-	t.journal.turn((err == nil || errors.Is(err, errAgain) || noServer(err)) && (t.Options.Offline || !t.journals.isAway()))
+	t.journal.turn((err == nil || errors.Is(err, errAgain) || k3s.NoServer(err)) && (t.Options.Offline || !t.journals.isAway()))
 	if t.next > 0 {
 		t.queue.AddAfter(t.task, t.next)
 	}

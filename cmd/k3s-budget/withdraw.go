@@ -41,7 +41,7 @@ would not fit, it leaves the files and prints how to remove them by hand.`,
 				return hint.With(errors.New("--timeout must be above zero"), "to remove the files without waiting for k3s, pass --offline")
 			}
 			e, err := a.openServer(cmd.Context())
-			if errors.Is(err, k3s.ErrAbsent) || errors.Is(err, k3s.ErrAgentOnly) {
+			if k3s.NoServer(err) {
 				a.out.Outcome(nil, nil)
 				return nil
 			}

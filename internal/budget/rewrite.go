@@ -143,10 +143,12 @@ func pathOf(entry string, f Field) []string {
 
 // index returns where a mapping has a key, in any of its spellings, or -1.
 func index(mapping *yaml.Node, key string, entries bool) int {
-	// Every spelling of a workload's entry ends in its name, which spares parsing all the others.
-	canonical, ending := Canonical(key), ""
-	if slash := strings.LastIndex(canonical, "/"); slash >= 0 {
-		ending = canonical[slash+1:]
+	var canonical, ending string
+	if entries {
+		// Every spelling of a workload's entry ends in its name, which spares parsing all the others.
+		if canonical = Canonical(key); strings.Contains(canonical, "/") {
+			ending = canonical[strings.LastIndex(canonical, "/")+1:]
+		}
 	}
 	for i := 0; i < len(mapping.Content); i += 2 {
 		typed := strings.TrimSpace(mapping.Content[i].Value)

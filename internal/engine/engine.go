@@ -71,7 +71,7 @@ func open(ctx context.Context, options Options, m *memory) (*Engine, error) {
 	kubeconfig := options.Kubeconfig
 	var source kube.Source = kube.File(kubeconfig)
 	switch remote := kubeconfig != "" && !options.Offline; {
-	case remote && (errors.Is(err, k3s.ErrAbsent) || errors.Is(err, k3s.ErrAgentOnly) || err == nil && host.EtcdOnly):
+	case remote && (k3s.NoServer(err) || err == nil && host.EtcdOnly):
 	case err != nil:
 		return nil, err
 	case options.DataDir != "" && !exists(options.DataDir):

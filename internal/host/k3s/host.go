@@ -23,6 +23,9 @@ var (
 		"run this on a k3s server: the packaged manifests live there")
 )
 
+// NoServer reports whether err says that this host has no k3s server.
+func NoServer(err error) bool { return errors.Is(err, ErrAbsent) || errors.Is(err, ErrAgentOnly) }
+
 // Options says where to look.
 type Options struct {
 	// Root, if set, holds every host path, also those read from config and units.

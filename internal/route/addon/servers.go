@@ -222,7 +222,9 @@ func (l *look) repairDrift() {
 		l.WaitFor("server " + server + " to finish applying " + l.addon.Stock)
 		return
 	}
-	if l.Next = l.askAgain("the live " + drifted.Ref.Type.Kind + " had drifted"); l.stray.JSON != nil {
+	if l.stray.JSON != nil {
 		l.Next = l.removeStray()
+		return
 	}
+	l.Next = l.askAgain("the live " + drifted.Ref.Type.Kind + " had drifted")
 }
